@@ -1,0 +1,3 @@
+"""Questionnaires: the structured canonical correlation model."""
+
+__all__: list[str] = []
