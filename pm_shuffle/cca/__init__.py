@@ -1,3 +1,5 @@
 """Questionnaires: the structured canonical correlation model."""
 
-__all__: list[str] = []
+from pm_shuffle.cca.graph import ItemGraph
+
+__all__ = ["ItemGraph"]

@@ -1,0 +1,117 @@
+"""The Frank copula, accurate for tiny rectangles and for a parameter at or near zero.
+
+With g(x) = (1 − exp(−x)) / x, G(t) = t g(θt) and, for θ ≥ 0,
+
+    E(u, v) = exp(−θu) G(v) + exp(−θv) G(1 − v),
+
+the mass of [u₁, u₂] × [v₁, v₂] is log(1 + θz) / θ, where
+
+    z = G(1) exp(−θ(u₁ + v₁)) G(u₂ − u₁) G(v₂ − v₁) / (E(u₁, v₁) E(u₂, v₂)).
+
+No term is negative, so no digit is lost. A negative θ mirrors the second axis.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+# Products of two exp(−θ) must stay inside the range of a double.
+MAX_DEPENDENCE = 300.0
+
+_SERIES_BELOW = 0.01
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _decay(x: float) -> tuple[float, float, float]:
+    """Return exp(−x), g(x) and g'(x)."""
+    if x == 0.0:
+        return 1.0, 1.0, -0.5
+    if abs(x) < _SERIES_BELOW:
+        slope = -1 / 2 + x * (1 / 3 - x * (1 / 8 - x * (1 / 30 - x * (1 / 144 - x / 840))))
+        mean = 1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x / 720))))
+        return 1 - x * mean, mean, slope
+    decay, inverse = math.exp(-x), 1 / x
+    mean = (1 - decay) * inverse
+    return decay, mean, (decay - mean) * inverse
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _corner(u: float, v: float, theta: float) -> tuple[float, float, float, float, float]:
+    """Return exp(−θ(u + v)), 1 / E(u, v), and the derivatives of log E in u, v and θ."""
+    decay_u, mean_u, _ = _decay(theta * u)
+    decay_v, mean_v, slope_v = _decay(theta * v)
+    _, mean_rest, slope_rest = _decay(theta * (1 - v))
+    below, above = decay_u * v * mean_v, decay_v * (1 - v) * mean_rest
+    inverse = 1 / (below + above)
+    by_theta = decay_u * v * v * slope_v + decay_v * (1 - v) ** 2 * slope_rest
+    return (
+        decay_u * decay_v,
+        inverse,
+        -theta * below * inverse,
+        -theta * decay_v * u * mean_u * inverse,
+        (by_theta - u * below - v * above) * inverse,
+    )
+
+
+@njit(cache=True, error_model="numpy")
+def frank_mean_density(
+    u1: float, u2: float, v1: float, v2: float, theta: float
+) -> tuple[float, float, float, float, float, float]:
+    """Return the copula's mass on [u1, u2] × [v1, v2], divided by the rectangle's area.
+
+    The result is followed by the derivatives of its logarithm in each argument. It keeps
+    its relative accuracy however small the rectangle is, down to a line or a point.
+    """
+    mirrored = theta < 0
+    if mirrored:
+        v1, v2, theta = 1 - v2, 1 - v1, -theta
+    width, height = u2 - u1, v2 - v1
+    _, mean_all, slope_all = _decay(theta)
+    _, mean_u, slope_u = _decay(theta * width)
+    _, mean_v, slope_v = _decay(theta * height)
+    decay, inverse1, e1_u, e1_v, e1_theta = _corner(u1, v1, theta)
+    _, inverse2, e2_u, e2_v, e2_theta = _corner(u2, v2, theta)
+    first_order = decay * inverse1 * inverse2 * mean_all * mean_u * mean_v
+    slope_u, slope_v = slope_u / mean_u, slope_v / mean_v
+
+    # log(1 + w) / w, and the derivative of its logarithm.
+    w = theta * width * height * first_order
+    if w < 1e-3:
+        damping = 1 - w * (1 / 2 - w * (1 / 3 - w * (1 / 4 - w / 5)))
+        bend = -1 / 2 + w * (5 / 12 - w * (3 / 8 - w * 251 / 720))
+        gain = 1 + w * bend
+    else:
+        damping = math.log(1 + w) / w
+        gain = 1 / ((1 + w) * damping)
+        bend = (gain - 1) / w
+    bend *= first_order
+
+    by_width = theta * (gain * slope_u + bend * height)
+    by_height = theta * (gain * slope_v + bend * width)
+    by_u1, by_u2 = -gain * (theta + e1_u) - by_width, by_width - gain * e2_u
+    by_v1, by_v2 = -gain * (theta + e1_v) - by_height, by_height - gain * e2_v
+    by_theta = bend * width * height + gain * (
+        slope_all / mean_all + width * slope_u + height * slope_v - u1 - v1 - e1_theta - e2_theta
+    )
+    if mirrored:
+        by_v1, by_v2, by_theta = -by_v2, -by_v1, -by_theta
+    return first_order * damping, by_u1, by_u2, by_v1, by_v2, by_theta
+
+
+@njit(cache=True, error_model="numpy")
+def frank_cdf(u: float, v: float, theta: float) -> tuple[float, float, float, float]:
+    """Return C(u, v; θ) and its derivatives in u, v and θ."""
+    density, _, by_u, _, by_v, by_theta = frank_mean_density(0.0, u, 0.0, v, theta)
+    value = u * v * density
+    return value, v * density + value * by_u, u * density + value * by_v, value * by_theta
+
+
+def frank_partner(u: np.ndarray, level: np.ndarray, theta: np.ndarray) -> np.ndarray:
+    """Return the quantile of V given U = u. A uniform ``level`` makes (u, V) a draw."""
+    # Below 1e-100 the copula is independence to every digit, and 0 / 0 is avoided.
+    strength = np.maximum(np.abs(theta), 1e-100)
+    rest = (1 - level) * np.exp(-strength * u)
+    ratio = -level * np.expm1(-strength) / (rest + level * np.exp(-strength))
+    v = np.clip(np.log1p(ratio) / strength, 0, 1)
+    return np.where(theta < 0, 1 - v, v)
