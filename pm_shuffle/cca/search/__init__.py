@@ -1,0 +1,3 @@
+"""Learning which items share a cause beyond their factors."""
+
+__all__: list[str] = []
