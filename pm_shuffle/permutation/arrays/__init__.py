@@ -1,0 +1,1 @@
+"""The layer that knows arrays alone: structures, normalisers and moves."""

@@ -1,0 +1,1 @@
+"""Markov moves on a pairing, one algorithm a file. Each leaves the posterior unchanged."""

@@ -1,0 +1,56 @@
+"""Two rows trade columns: the Metropolis–Hastings step under all the swapping moves."""
+
+import numpy as np
+
+from pm_shuffle.permutation.arrays.kernels import accept, below, inline, kernel
+from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
+from pm_shuffle.permutation.arrays.moves.state import State, assign
+from pm_shuffle.permutation.arrays.scores import Scores, log_weight
+
+
+@inline
+def exchange(
+    state: State, likelihood: Likelihood, row: int, other: int, log_ratio: float, factor: float
+) -> bool:
+    """`log_ratio` and `factor` hold all of the acceptance ratio but the likelihood."""
+    state.tally[1] += 1
+    if log_ratio == -np.inf:
+        return False
+    column, other_column = state.pairing[row], state.pairing[other]
+    density = log_density(likelihood, row, other_column)
+    other_density = log_density(likelihood, other, column)
+    log_ratio += density + other_density - state.density[row] - state.density[other]
+    if not accept(state.stream, log_ratio, factor):
+        return False
+    assign(state, row, other_column, density)
+    assign(state, other, column, other_density)
+    state.tally[0] += 1
+    return True
+
+
+@inline
+def prior_gain(state: State, scores: Scores, gamma: np.ndarray, row: int, column: int) -> float:
+    """The change in the log prior if `row` moves to `column`."""
+    before = log_weight(scores, gamma, row, state.pairing[row])
+    return log_weight(scores, gamma, row, column) - before
+
+
+@inline
+def symmetric_exchange(
+    state: State, scores: Scores, gamma: np.ndarray, likelihood: Likelihood, row: int, other: int
+) -> bool:
+    log_ratio = prior_gain(state, scores, gamma, row, state.pairing[other])
+    log_ratio += prior_gain(state, scores, gamma, other, state.pairing[row])
+    return exchange(state, likelihood, row, other, log_ratio, 1.0)
+
+
+@kernel
+def blind_swaps(
+    state: State, scores: Scores, gamma: np.ndarray, likelihood: Likelihood, count: int
+) -> None:
+    """The baseline of Wang, Ben-David and Slawski: swap two rows drawn uniformly."""
+    n = len(state.pairing)
+    for _ in range(count):
+        row, other = below(state.stream, n), below(state.stream, n)
+        if row != other:
+            symmetric_exchange(state, scores, gamma, likelihood, row, other)

@@ -1,0 +1,295 @@
+"""Priors on the pairing of two files. `perm[i] = j` puts outcome row i with covariate row j."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc import Discrete, draw, modelcontext
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
+
+from pm_shuffle.permutation import inputs
+from pm_shuffle.permutation.arrays import structures
+from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.graph.ops import PairingRV, apply_kernel, pairing_score
+from pm_shuffle.permutation.hamming_rates import hamming_prior
+from pm_shuffle.permutation.linker import LinkScores
+
+
+class Pairing(Discrete):
+    """What the priors share. Each one's `dist` builds a structure and passes it to `Pairing._dist`.
+
+    They name this class because PyMC does not let a subclass inherit `rv_op`.
+    """
+
+    rv_type = PairingRV
+
+    @classmethod
+    def rv_op(cls, structure: Structure, gamma: TensorVariable, **kwargs: Any) -> Any:
+        return PairingRV(structure)(gamma, **kwargs)
+
+    def __new__(cls, name: str, *args: Any, **kwargs: Any) -> TensorVariable:
+        # PyMC would truncate fractions, impute NaN and ignore a wrong length. The check runs in
+        # `_dist`, before the variable joins the model.
+        given = {key: kwargs.get(key) for key in ("observed", "initval", "dims")}
+        return super().__new__(cls, name, *args, given=given, **kwargs)
+
+    @classmethod
+    def _dist(
+        cls, structure: Structure, gamma: Any, given: dict | None = None, **kwargs: Any
+    ) -> TensorVariable:
+        if not isinstance(structure, structures.Hamming):
+            gamma = inputs.parameter(gamma, "gamma")
+            if gamma.type.shape not in ((), (1,)):
+                raise ValueError(f"`gamma` must be one number; its shape is {gamma.type.shape}.")
+            gamma = pt.constant(gamma.data.ravel()) if isinstance(gamma, Constant) else gamma.ravel()
+        if inputs.is_random(gamma) and structure.why_inexact:
+            raise ValueError(
+                f"`gamma` cannot be random here, because this prior's normaliser is not exact: "
+                f"{structure.why_inexact}. Fix `gamma`, or use a Hamming prior, hard blocks or a "
+                "hard band of width up to 5."
+            )
+        _check_given(structure, kwargs.get("shape"), **(given or {}))
+        return super().dist([structure, gamma], **kwargs)
+
+
+def _check_given(
+    structure: Structure, shape: Any, observed: Any = None, initval: Any = None, dims: Any = None
+) -> None:
+    for argument, value in (("observed", observed), ("initval", initval)):
+        value = value.get_value() if isinstance(value, SharedVariable) else value
+        symbolic = isinstance(value, Variable) and not isinstance(value, Constant)
+        if value is not None and not symbolic and not isinstance(value, str):
+            inputs.check_pairings(value, structure.scores, argument)
+    last_dim = dims if dims is None or isinstance(dims, str) else dims[-1]
+    lengths = {"shape": shape[-1] if isinstance(shape, tuple | list) and shape else shape}
+    if last_dim is not None:
+        lengths = {"dims": modelcontext(None).dim_lengths.get(last_dim)} | lengths
+    for argument, length in lengths.items():
+        length = draw(length, mode="FAST_COMPILE") if isinstance(length, Variable) else length
+        if np.size(length) and length is not None and np.ravel(length)[-1] != structure.n:
+            raise ValueError(
+                f"`{argument}` gives {np.ravel(length)[-1]} rows, but the prior has {structure.n}."
+            )
+
+
+@_logprob.register(PairingRV)
+def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs: Any) -> Any:
+    [value], structure = values, op.structure
+    if value.ndim == 0:
+        raise ValueError(f"A pairing is a vector of {structure.n} entries, not a scalar.")
+    flat = value[None] if value.ndim == 1 else value.reshape((-1, value.shape[-1]))
+    pairings = flat.astype("int32")
+    levels = gamma.type.shape[-1]
+    gamma = _level_vector(gamma)
+    totals, allowed = pairing_score(pairings, structure.scores, levels)
+    if value.dtype != "int32":
+        allowed &= pt.eq(pairings, flat).all(axis=1)
+    kernel, arrays, log_normaliser = structure.normaliser
+    if kernel is not None:
+        log_normaliser += apply_kernel(kernel, gamma, *arrays)[0]
+    logp = pt.where(allowed, (totals * gamma).sum(axis=1) - log_normaliser, -np.inf)
+    return check_parameters(
+        logp[0] if value.ndim == 1 else logp.reshape(value.shape[:-1], ndim=value.ndim - 1),
+        pt.abs(gamma) < np.inf,
+        msg="gamma is finite, 0 < mismatch_rate < 1",
+    )
+
+
+def _level_vector(gamma: TensorVariable) -> TensorVariable:
+    """Undo the leading axes that a batch of pairings adds, keeping a constant recognisable."""
+    if gamma.ndim == 1:
+        return gamma
+    inner = gamma.owner.inputs[0] if gamma.owner and isinstance(gamma.owner.op, DimShuffle) else None
+    return inner if inner is not None and inner.ndim == 1 else gamma[(0,) * (gamma.ndim - 1)]
+
+
+@_support_point.register(PairingRV)
+def _reference(op: PairingRV, rv: TensorVariable, *params: Any) -> TensorVariable:
+    reference = pt.constant(op.structure.reference)
+    return reference if rv.ndim == 1 else pt.broadcast_to(reference, rv.shape)
+
+
+class Permutation(Pairing):
+    """Any exponential-family prior on permutations: p(perm) ∝ exp(gamma Σ scores[i, perm[i]]).
+
+    `logp` is normalised, and draws are exact, where allowed pairs connect at most 16 rows.
+    Larger components lack their constant, and their draws come from a Markov chain.
+
+    Parameters
+    ----------
+    scores : array or scipy.sparse matrix, n × n
+        `-inf` forbids a pair, whatever the sign of `gamma`. A stored zero is a score.
+    gamma : float or tensor
+        It may be random where the normaliser is exact.
+    outside : float
+        The score of the pairs that a sparse matrix does not store.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm
+    >>> prior = Permutation.dist(np.array([[0.0, -np.inf], [1.0, 0.0]]))
+    >>> pm.draw(prior).tolist()
+    [0, 1]
+    """
+
+    @classmethod
+    def dist(
+        cls, scores: Any, *, gamma: Any = 1.0, outside: float = -np.inf, **kwargs: Any
+    ) -> TensorVariable:
+        table = inputs.score_table(scores)
+        if table.shape[0] != table.shape[1]:
+            raise ValueError(
+                f"`scores` must be square, and has shape {table.shape}. For files of unequal "
+                "size, use Matching."
+            )
+        structure = structures.from_table(table, inputs.outside_score(outside))
+        return Pairing._dist(structure, gamma, **kwargs)
+
+
+class HammingPermutation(Pairing):
+    """Most rows are in their place: p(perm) ∝ exp(−gamma × displaced rows).
+
+    This is the Mallows model with Hamming distance. `logp` is normalised and draws are exact,
+    so `mismatch_rate` or `gamma` may depend on random variables.
+
+    Parameters
+    ----------
+    n : int, optional
+        The number of rows, unless `blocks` gives it.
+    mismatch_rate : float, array or tensor
+        The expected share of displaced rows among those that can move. Give one rate, one for
+        each block (in the sorted order of the labels, or keyed by label) or one for each row.
+        It is exact for the first two and approximate for the last. In an array, 0 means safe.
+    gamma : float, array or tensor
+        In place of `mismatch_rate`, with the same shapes.
+    blocks : labels or DataFrame, optional
+        Rows move only among those with the same label, or the same values in all columns.
+    safe : booleans or row numbers, optional
+        Rows known to be right.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     perm = HammingPermutation("perm", n=100, mismatch_rate=pm.Beta("rate", 1, 4))
+    """
+
+    @classmethod
+    def dist(
+        cls,
+        n: int | None = None,
+        *,
+        mismatch_rate: Any = None,
+        gamma: Any = None,
+        blocks: Any = None,
+        safe: Any = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        return Pairing._dist(*hamming_prior(n, mismatch_rate, gamma, blocks, safe), **kwargs)
+
+
+class BlockPermutation(Pairing):
+    """Rows are shuffled inside blocks: a pair scores 1 inside one, and `outside` across two.
+
+    By default the prior is uniform inside blocks, with a normalised `logp` and exact draws.
+    A finite `outside` makes the blocks a preference, which is exact up to 16 rows in all.
+
+    Parameters
+    ----------
+    blocks : labels or DataFrame
+        One label for each row, in any order.
+    gamma : float or tensor
+    outside : float
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> int(pm.draw(BlockPermutation.dist(["mon", "tue", "mon"]))[1])
+    1
+    """
+
+    @classmethod
+    def dist(
+        cls, blocks: Any, *, gamma: Any = 1.0, outside: float = -np.inf, **kwargs: Any
+    ) -> TensorVariable:
+        block, _ = inputs.block_codes(blocks)
+        structure = structures.from_blocks(block, inputs.outside_score(outside))
+        return Pairing._dist(structure, gamma, **kwargs)
+
+
+class BandedPermutation(Pairing):
+    """Rows stay near their place: a pair scores `scores[|i − j|]` up to `bandwidth` apart.
+
+    `logp` is normalised, and draws are exact, for a hard band up to width 5, or up to 16 rows.
+
+    Parameters
+    ----------
+    n, bandwidth : int
+    scores : array of length bandwidth + 1, optional
+        The score of each distance from 0. By default all are 1.
+    gamma : float or tensor
+        It may be random where the normaliser is exact.
+    outside : float
+        The score of pairs further apart.
+
+    Examples
+    --------
+    >>> prior = BandedPermutation.dist(1000, 2, scores=[0.0, -1.0, -2.0])
+    """
+
+    @classmethod
+    def dist(
+        cls,
+        n: int,
+        bandwidth: int,
+        *,
+        scores: Any = None,
+        gamma: Any = 1.0,
+        outside: float = -np.inf,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        n, width = inputs.whole_number(n, "n", 1), inputs.whole_number(bandwidth, "bandwidth", 0)
+        band = np.ones(min(width + 1, n)) if scores is None else inputs.numbers(scores, "scores")
+        if scores is not None and band.shape != (width + 1,):
+            raise ValueError(
+                f"`scores` must have one entry for each distance from 0 to the bandwidth, "
+                f"{width + 1} in all; its shape is {band.shape}."
+            )
+        if len(bad := np.flatnonzero(~(band < np.inf))):
+            raise ValueError(f"`scores` is {band[bad[0]]} at distance {bad[0]}; -inf forbids one.")
+        structure = structures.from_band(n, band, inputs.outside_score(outside))
+        return Pairing._dist(structure, gamma, **kwargs)
+
+
+class Matching(Pairing):
+    """Links between files of n and m rows, in which any record may have no partner.
+
+    p(match) ∝ exp(Σ scores[i, match[i]]) over linked rows. An unmatched row takes the value m,
+    so whatever `match` indexes needs one more entry, which describes such a row's outcome.
+    `logp` is normalised, and draws are exact, where candidate pairs connect at most 16 records.
+
+    Parameters
+    ----------
+    scores : array or scipy.sparse matrix, n × m, or LinkScores
+        Natural-log odds of each link against leaving both records unmatched. `-inf`, or a
+        pair that a sparse matrix does not store, is forbidden.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm
+    >>> with pm.Model():
+    ...     match = Matching("match", np.array([[3.0, -1.0, 0.0], [2.0, -np.inf, 4.0]]))
+    ...     mean = pm.math.concatenate([np.array([1.0, 2.0, 3.0]), [2.0]])
+    ...     y = pm.Normal("y", mean[match], 1, observed=[0.9, 3.2])
+    """
+
+    @classmethod
+    def dist(cls, scores: Any, **kwargs: Any) -> TensorVariable:
+        table = inputs.score_table(scores.scores if isinstance(scores, LinkScores) else scores)
+        return Pairing._dist(structures.PartialMatching(table), 1.0, **kwargs)

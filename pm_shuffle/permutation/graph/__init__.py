@@ -1,0 +1,1 @@
+"""The PyTensor layer: Ops, and the analysis that reads a pair score from a model."""

@@ -1,0 +1,177 @@
+"""Read the likelihood's score of a pair from a PyMC model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc import Model
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import get_mode
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs
+from pytensor.tensor import TensorVariable
+
+from pm_shuffle.permutation.arrays.likelihood import Likelihood
+from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of
+from pm_shuffle.permutation.graph.ops import pairing_op
+from pm_shuffle.permutation.graph.rewrites import share_data
+from pm_shuffle.permutation.graph.rules import row_sums
+from pm_shuffle.permutation.graph.tracing import COLUMN, PARAMETERS, ROW, Feature, Trace
+
+Point = Mapping[str, np.ndarray]
+
+
+class LogDensity:
+    """A model's terms, rewritten as NUTS sees them, with the variables that each comes from."""
+
+    def __init__(self, model: Model, jacobian: bool = True) -> None:
+        self.model = model
+        self.variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
+        terms = model.logp(self.variables, jacobian=jacobian, sum=False)
+        self.terms = list(rewrite_pregrad(terms))
+
+    def terms_of(self, variables: Sequence[TensorVariable]) -> list[TensorVariable]:
+        return [self.terms[self.variables.index(variable)] for variable in variables]
+
+    def linked(self, pairing: TensorVariable) -> list[TensorVariable]:
+        """The other variables whose terms depend on a pairing."""
+        value = self.model.rvs_to_values[pairing]
+        return [
+            variable
+            for variable, term in zip(self.variables, self.terms, strict=True)
+            if variable is not pairing and value in ancestors([term])
+        ]
+
+
+def start_trace(model: Model, pairing: TensorVariable, point: Point) -> Trace:
+    structure = pairing.owner.op.structure
+    return Trace(
+        model.rvs_to_values[pairing],
+        {value: point[value.name] for value in model.value_vars},
+        structure.scores.unmatched >= 0,
+        {
+            model.rvs_to_values[other]
+            for other in model.free_RVs
+            if other is not pairing and pairing_op(other) and not is_matching(other)
+        },
+    )
+
+
+def is_matching(pairing: TensorVariable) -> bool:
+    return pairing.owner.op.structure.scores.unmatched >= 0
+
+
+def check_lengths(trace: Trace, terms: Sequence[TensorVariable], structure: Structure) -> None:
+    """PyMC 6 reads past the end of an array without a word, and neither line minds a long one."""
+    for node in {each.owner for each in ancestors(terms) if each.owner}:
+        if not isinstance(node.op, GATHERS):
+            continue
+        indices = [x for x in indices_of(node.op, node.inputs[1:]) if x is not None]
+        for axis, index in enumerate(indices):
+            if index is not trace.pairing:
+                continue
+            length = trace.shape(node.inputs[0])[axis]
+            if length != structure.columns:
+                need = f"it pairs {structure.n} rows"
+                if trace.is_matching:
+                    need = (
+                        f"it needs {structure.columns}: one for each of the second file's "
+                        f"{structure.columns - 1} rows, then one more for an unmatched row"
+                    )
+                raise ValueError(f"`{index.name}` indexes an array of length {length}, but {need}.")
+
+
+class Scorer:
+    """Parameter values -> a `Likelihood` for the kernels, and the prior's gamma.
+
+    Raises RowsInteract unless the terms are a sum over rows.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        terms: Sequence[TensorVariable],
+        gamma: TensorVariable,
+        columns: int,
+        mode: Any = None,
+    ) -> None:
+        linked = [term for term in terms if trace.rows(term)]
+        parts = [
+            row_sums(trace, term, range(term.ndim)).item() for term in linked + trace.constraints
+        ]
+        self.program, self.result = trace.program, trace.program.let(" + ".join(parts) or "0.0")
+        self.n, self.columns, self.widths = trace.n, columns, trace.widths
+        self.name, self.is_matching = trace.pairing.name, trace.is_matching
+
+        features = list(trace.features.values())
+        self.constants = [each for each in features if isinstance(each.variable, Constant)]
+        self.features = [each for each in features if not isinstance(each.variable, Constant)]
+        self.function = PointFunction(
+            [each.variable for each in self.features] + [gamma],
+            get_mode(mode).including("local_remove_check_parameter"),
+        )
+        self._allocate()
+
+    def _allocate(self) -> None:
+        # Only n columns fit through the model's graph at once.
+        chunks = -(-self.columns // self.n)
+        columns = np.arange(chunks * self.n, dtype=np.int32).clip(max=self.columns - 1)
+        self.chunks = columns.reshape(chunks, self.n)
+        self.tables = {
+            ROW: np.zeros((self.n, self.widths[ROW])),
+            COLUMN: np.zeros((len(columns), self.widths[COLUMN])),
+            PARAMETERS: np.zeros((1, self.widths[PARAMETERS])),
+        }
+        for feature in self.constants:
+            self._fill(feature, feature.variable.data, 0)
+        self.likelihood = Likelihood(
+            self.program.compile(self.result),
+            self.tables[ROW],
+            self.tables[COLUMN][: self.columns],
+            self.tables[PARAMETERS][0],
+        )
+
+    def _fill(self, feature: Feature, value: np.ndarray, first_row: int) -> None:
+        if feature.axis:
+            value = np.moveaxis(value, feature.axis, 0)
+        value = value.reshape(-1, feature.size)
+        places = slice(feature.offset, feature.offset + feature.size)
+        self.tables[feature.table][first_row : first_row + len(value), places] = value
+
+    def __call__(self, point: Point) -> tuple[Likelihood, np.ndarray]:
+        """The likelihood's tables are overwritten by the next call."""
+        for chunk, columns in enumerate(self.chunks):
+            *values, gamma = self.function({**point, self.name: columns})
+            for feature, value in zip(self.features, values, strict=True):
+                if chunk == 0 or feature.table == COLUMN:
+                    self._fill(feature, value, chunk * self.n)
+        return self.likelihood, gamma.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An address means nothing in another process."""
+        return {k: v for k, v in vars(self).items() if k not in ("likelihood", "tables", "chunks")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._allocate()
+
+
+class PointFunction:
+    """A compiled function of a point, whose results the next call may overwrite."""
+
+    def __init__(self, outputs: Sequence[Variable], mode: Any = None) -> None:
+        outputs = share_data(outputs)
+        inputs = list(explicit_graph_inputs(outputs))
+        self.names = [each.name for each in inputs]
+        self.function = pytensor.function(
+            [pytensor.In(each, borrow=True) for each in inputs],
+            [pytensor.Out(pt.as_tensor(each), borrow=True) for each in outputs],
+            mode=mode,
+            trust_input=True,
+        )
+
+    def __call__(self, point: Point) -> list[np.ndarray]:
+        return self.function(*[np.asarray(point[name]) for name in self.names])
