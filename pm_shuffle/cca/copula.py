@@ -13,7 +13,6 @@ No term is negative, so no digit is lost. A negative θ mirrors the second axis.
 
 import math
 
-import numpy as np
 from numba import njit
 
 # Products of two exp(−θ) must stay inside the range of a double.
@@ -107,11 +106,11 @@ def frank_cdf(u: float, v: float, theta: float) -> tuple[float, float, float, fl
     return value, v * density + value * by_u, u * density + value * by_v, value * by_theta
 
 
-def frank_partner(u: np.ndarray, level: np.ndarray, theta: np.ndarray) -> np.ndarray:
+@njit(cache=True, error_model="numpy")
+def frank_partner(u: float, level: float, theta: float) -> float:
     """Return the quantile of V given U = u. A uniform ``level`` makes (u, V) a draw."""
     # Below 1e-100 the copula is independence to every digit, and 0 / 0 is avoided.
-    strength = np.maximum(np.abs(theta), 1e-100)
-    rest = (1 - level) * np.exp(-strength * u)
-    ratio = -level * np.expm1(-strength) / (rest + level * np.exp(-strength))
-    v = np.clip(np.log1p(ratio) / strength, 0, 1)
-    return np.where(theta < 0, 1 - v, v)
+    strength = max(abs(theta), 1e-100)
+    rest = (1 - level) * math.exp(-strength * u) + level * math.exp(-strength)
+    v = min(math.log1p(-level * math.expm1(-strength) / rest) / strength, 1.0)
+    return 1 - v if theta < 0 else v

@@ -1,36 +1,59 @@
 """Exact draws of answers."""
 
+import math
+
 import numpy as np
-from scipy.special import ndtri_exp
+from numba import njit
 
 from pm_shuffle.cca.copula import frank_partner
 
 
-def draw_frank_residuals(
+@njit(cache=True, error_model="numpy")
+def draw_given_predictor(
     rng: np.random.Generator,
-    shape: tuple[int, ...],
+    predictor: np.ndarray,
+    cutpoints: np.ndarray,
+    dependence: np.ndarray,
     edge_items: np.ndarray,
     is_reversed: np.ndarray,
-    dependence: np.ndarray,
 ) -> np.ndarray:
-    """Draw standard normal residuals, of ``shape`` (..., items), joined by Frank edges.
+    """Draw a row of codes for each row of slope × factor, under Frank edges.
 
     Each edge draws a pair from its copula. An item's rank is the largest of its h
     draws to the power h, which is uniform again.
     """
-    residuals = rng.standard_normal(shape)
-    degree = np.bincount(edge_items.ravel(), minlength=shape[-1])
-    largest = dict.fromkeys(np.flatnonzero(degree), np.zeros(()))
-    for edge, (first, second) in enumerate(edge_items):
-        u, level = rng.random((2, *shape[:-1]))
-        largest[first] = np.maximum(largest[first], u)
-        largest[second] = np.maximum(
-            largest[second], frank_partner(u, level, dependence[..., edge])
-        )
-    for item, rank in largest.items():
-        sign = -1 if is_reversed[item] else 1
-        residuals[..., item] = sign * ndtri_exp(degree[item] * np.log(rank))
-    return residuals
+    n_rows, n_items = predictor.shape
+    if not n_items == len(cutpoints) == len(is_reversed) or len(dependence) != len(edge_items):
+        raise ValueError("The parameters need one entry for each item, or for each edge.")
+    codes = np.zeros((n_rows, n_items), dtype=np.int32)
+    degree, largest = np.zeros(n_items), np.empty(n_items)
+    for item in edge_items.flat:
+        degree[item] += 1
+    for row in range(n_rows):
+        largest[:] = 0.0
+        for edge in range(len(edge_items)):
+            first, second = edge_items[edge, 0], edge_items[edge, 1]
+            u = rng.random()
+            largest[first] = max(largest[first], u)
+            largest[second] = max(largest[second], frank_partner(u, rng.random(), dependence[edge]))
+        for item in range(n_items):
+            rank = largest[item] ** degree[item] if degree[item] else rng.random()
+            if is_reversed[item]:
+                rank = 1 - rank
+            for level in range(cutpoints.shape[1]):
+                gap = predictor[row, item] - cutpoints[item, level]
+                codes[row, item] += rank > 0.5 * math.erfc(gap * math.sqrt(0.5))
+    return codes
+
+
+@njit(cache=True)
+def categorize(responses: np.ndarray, cutpoints: np.ndarray) -> np.ndarray:
+    """Return the number of each item's cutpoints that lie below its continuous response."""
+    codes = np.zeros(responses.shape, dtype=np.int32)
+    for row, item in np.ndindex(responses.shape):
+        for cutpoint in cutpoints[item]:
+            codes[row, item] += responses[row, item] > cutpoint
+    return codes
 
 
 def residual_correlation(
@@ -49,14 +72,6 @@ def draw_correlated(rng: np.random.Generator, n_rows: int, corr: np.ndarray) -> 
     return rng.standard_normal((n_rows, len(corr))) @ np.linalg.cholesky(corr).T
 
 
-def categorize(responses: np.ndarray, cutpoints: np.ndarray) -> np.ndarray:
-    """Return the number of each item's cutpoints that lie below its continuous response."""
-    codes = np.zeros(responses.shape, dtype=np.int8)
-    for level in range(cutpoints.shape[-1]):
-        codes += responses > cutpoints[..., level]
-    return codes
-
-
 def draw_answers(
     rng: np.random.Generator,
     latent: np.ndarray,
@@ -72,10 +87,11 @@ def draw_answers(
 
     A binary item's one cutpoint is minus its intercept.
     """
-    predictor = latent[:, item_factor] * slope
+    predictor = latent.take(item_factor, axis=1) * slope
+    cutpoints, dependence = np.array(cutpoints, float, order="C"), np.array(dependence, float)
     if family == "gaussian":
         corr = residual_correlation(edge_items, is_reversed, dependence)
-        residuals = draw_correlated(rng, len(latent), corr)
+        codes = categorize(predictor + draw_correlated(rng, len(latent), corr), cutpoints)
     else:
-        residuals = draw_frank_residuals(rng, predictor.shape, edge_items, is_reversed, dependence)
-    return categorize(predictor + residuals, cutpoints)
+        codes = draw_given_predictor(rng, predictor, cutpoints, dependence, edge_items, is_reversed)
+    return codes.astype(np.int8)
