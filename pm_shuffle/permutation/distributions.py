@@ -16,7 +16,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pm_shuffle.permutation import inputs
 from pm_shuffle.permutation.arrays import structures
 from pm_shuffle.permutation.arrays.structures import Structure
-from pm_shuffle.permutation.graph.ops import PairingRV, apply_kernel, pairing_score
+from pm_shuffle.permutation.graph.ops import PairingRV, apply_kernel, level_vector, pairing_score
 from pm_shuffle.permutation.hamming_rates import hamming_prior
 from pm_shuffle.permutation.linker import LinkScores
 
@@ -86,7 +86,7 @@ def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs:
     flat = value[None] if value.ndim == 1 else value.reshape((-1, value.shape[-1]))
     pairings = flat.astype("int32")
     levels = gamma.type.shape[-1]
-    gamma = _level_vector(gamma)
+    gamma = level_vector(gamma)
     totals, allowed = pairing_score(pairings, structure.scores, levels)
     if value.dtype != "int32":
         allowed &= pt.eq(pairings, flat).all(axis=1)
@@ -99,14 +99,6 @@ def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs:
         pt.abs(gamma) < np.inf,
         msg="gamma is finite, 0 < mismatch_rate < 1",
     )
-
-
-def _level_vector(gamma: TensorVariable) -> TensorVariable:
-    """Undo the leading axes that a batch of pairings adds, keeping a constant recognisable."""
-    if gamma.ndim == 1:
-        return gamma
-    inner = gamma.owner.inputs[0] if gamma.owner and isinstance(gamma.owner.op, DimShuffle) else None
-    return inner if inner is not None and inner.ndim == 1 else gamma[(0,) * (gamma.ndim - 1)]
 
 
 @_support_point.register(PairingRV)

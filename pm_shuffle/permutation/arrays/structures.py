@@ -82,6 +82,10 @@ class Structure:
         return f"{type(self).__name__}(n={self.n})"
 
     @cached_property
+    def identity(self) -> np.ndarray:
+        return np.arange(self.n, dtype=np.int32)
+
+    @cached_property
     def parts(self) -> tuple[np.ndarray, np.ndarray]:
         """Labels of the rows and columns, such that no allowed pair joins two labels."""
         hard = self.scores.outside == -np.inf

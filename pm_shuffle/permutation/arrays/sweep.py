@@ -39,6 +39,19 @@ def candidate_counts(scores: Scores) -> np.ndarray:
     return np.diff(scores.starts)[scores.block]
 
 
+def move_names(moves: str | Sequence[str], scores: Scores) -> list[str] | None:
+    """Check a user's choice of moves. None stands for those that suit the prior."""
+    if moves == "informed":
+        return None
+    names = [moves] if isinstance(moves, str) else list(moves)
+    allowed = [name for name in MOVES if name != "cycles" or is_hamming(scores)]
+    if scores.unmatched >= 0:
+        allowed = ["proposed", "loops", "forced_loops"]
+    if not names or not set(names) <= set(allowed):
+        raise ValueError(f'For this prior, `moves` is "informed" or among {allowed}; got {moves}.')
+    return names
+
+
 class Target(NamedTuple):
     """What the moves of one sweep act on. These open every kernel's arguments."""
 

@@ -15,6 +15,7 @@ from pytensor.graph import Apply, Constant, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
 from pm_shuffle.permutation import arrays
@@ -179,6 +180,14 @@ def _draw_in_numba(op: PairingRV, node: Apply) -> tuple[Callable, None]:
         return drawn
 
     return draw, None
+
+
+def level_vector(gamma: TensorVariable) -> TensorVariable:
+    """Undo the leading axes that a batch of pairings adds, keeping a constant recognisable."""
+    if gamma.ndim == 1:
+        return gamma
+    inner = gamma.owner.inputs[0] if gamma.owner and isinstance(gamma.owner.op, DimShuffle) else None
+    return inner if inner is not None and inner.ndim == 1 else gamma[(0,) * (gamma.ndim - 1)]
 
 
 def pairing_op(variable: TensorVariable) -> PairingRV | None:

@@ -24,66 +24,6 @@ from pm_shuffle.permutation.graph.tracing import COLUMN, PARAMETERS, ROW, Featur
 Point = Mapping[str, np.ndarray]
 
 
-class LogDensity:
-    """A model's terms, rewritten as NUTS sees them, with the variables that each comes from."""
-
-    def __init__(self, model: Model, jacobian: bool = True) -> None:
-        self.model = model
-        self.variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
-        terms = model.logp(self.variables, jacobian=jacobian, sum=False)
-        self.terms = list(rewrite_pregrad(terms))
-
-    def terms_of(self, variables: Sequence[TensorVariable]) -> list[TensorVariable]:
-        return [self.terms[self.variables.index(variable)] for variable in variables]
-
-    def linked(self, pairing: TensorVariable) -> list[TensorVariable]:
-        """The other variables whose terms depend on a pairing."""
-        value = self.model.rvs_to_values[pairing]
-        return [
-            variable
-            for variable, term in zip(self.variables, self.terms, strict=True)
-            if variable is not pairing and value in ancestors([term])
-        ]
-
-
-def start_trace(model: Model, pairing: TensorVariable, point: Point) -> Trace:
-    structure = pairing.owner.op.structure
-    return Trace(
-        model.rvs_to_values[pairing],
-        {value: point[value.name] for value in model.value_vars},
-        structure.scores.unmatched >= 0,
-        {
-            model.rvs_to_values[other]
-            for other in model.free_RVs
-            if other is not pairing and pairing_op(other) and not is_matching(other)
-        },
-    )
-
-
-def is_matching(pairing: TensorVariable) -> bool:
-    return pairing.owner.op.structure.scores.unmatched >= 0
-
-
-def check_lengths(trace: Trace, terms: Sequence[TensorVariable], structure: Structure) -> None:
-    """PyMC 6 reads past the end of an array without a word, and neither line minds a long one."""
-    for node in {each.owner for each in ancestors(terms) if each.owner}:
-        if not isinstance(node.op, GATHERS):
-            continue
-        indices = [x for x in indices_of(node.op, node.inputs[1:]) if x is not None]
-        for axis, index in enumerate(indices):
-            if index is not trace.pairing:
-                continue
-            length = trace.shape(node.inputs[0])[axis]
-            if length != structure.columns:
-                need = f"it pairs {structure.n} rows"
-                if trace.is_matching:
-                    need = (
-                        f"it needs {structure.columns}: one for each of the second file's "
-                        f"{structure.columns - 1} rows, then one more for an unmatched row"
-                    )
-                raise ValueError(f"`{index.name}` indexes an array of length {length}, but {need}.")
-
-
 class Scorer:
     """Parameter values -> a `Likelihood` for the kernels, and the prior's gamma.
 
@@ -110,8 +50,7 @@ class Scorer:
         self.constants = [each for each in features if isinstance(each.variable, Constant)]
         self.features = [each for each in features if not isinstance(each.variable, Constant)]
         self.function = PointFunction(
-            [each.variable for each in self.features] + [gamma],
-            get_mode(mode).including("local_remove_check_parameter"),
+            [each.variable for each in self.features] + [gamma], mode, checks=False
         )
         self._allocate()
 
@@ -162,14 +101,16 @@ class Scorer:
 class PointFunction:
     """A compiled function of a point, whose results the next call may overwrite."""
 
-    def __init__(self, outputs: Sequence[Variable], mode: Any = None) -> None:
+    def __init__(self, outputs: Sequence[Variable], mode: Any = None, checks: bool = True) -> None:
+        """With `checks`, a parameter out of range makes its `logp` −inf."""
+        rewrite = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
         outputs = share_data(outputs)
         inputs = list(explicit_graph_inputs(outputs))
         self.names = [each.name for each in inputs]
         self.function = pytensor.function(
             [pytensor.In(each, borrow=True) for each in inputs],
             [pytensor.Out(pt.as_tensor(each), borrow=True) for each in outputs],
-            mode=mode,
+            mode=get_mode(mode).including(rewrite),
             trust_input=True,
         )
 

@@ -75,7 +75,7 @@ class Trace:
         self.widths = dict.fromkeys((ROW, COLUMN, PARAMETERS), 0)
         self.constraints: list[TensorVariable] = []
         self.reductions: dict[Apply, tuple[int, Rows]] = {}  # where rows are summed
-        self.reads_data = False  # whether the code holds only for today's pm.Data
+        self.data_read: set[SharedVariable] = set()  # pm.Data whose values went into the code
         self.selections: dict[Any, TensorVariable] = {}
         self._rows: dict[Variable, Rows | None] = {pairing: Rows(0, lambda: np.empty(0), True)}
         self._elements: dict[Variable, np.ndarray] = {}
@@ -174,7 +174,7 @@ class Trace:
         sources = _sources(variable)
         if any(each in self.point for each in sources):
             return None
-        self.reads_data |= any(isinstance(each, SharedVariable) for each in sources)
+        self.data_read |= {each for each in sources if isinstance(each, SharedVariable)}
         return self.value(variable)
 
 

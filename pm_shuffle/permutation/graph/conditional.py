@@ -1,0 +1,70 @@
+"""A pairing's law given the rest of the model, and one sweep that leaves it unchanged."""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.arrays.sweep import Sweeper
+from pm_shuffle.permutation.graph.scorer import Point, PointFunction, Scorer
+from pm_shuffle.permutation.graph.tracing import RowsInteract, Trace
+
+_LEAST_PROPOSALS = 20
+
+
+class Sweep(NamedTuple):
+    pairing: np.ndarray
+    acceptance: float
+    density: np.ndarray  # of each row or, where rows interact, of all together
+
+
+class Conditional:
+    """Pair scores drive compiled moves. Where rows interact, each proposal costs a full `logp`."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        structure: Structure,
+        terms: list[TensorVariable],
+        gamma: TensorVariable,
+        mode: Any,
+    ) -> None:
+        self.name, self.structure = trace.pairing.name, structure
+        self.scorer: Scorer | None = None
+        self.why_slow: str | None = None
+        try:
+            self.scorer = Scorer(trace, terms, gamma, structure.columns, mode)
+        except RowsInteract as reason:
+            self.why_slow = str(reason)
+            self.total = PointFunction([pt.sum([term.sum() for term in terms]), gamma], mode)
+
+    def say_if_slow(self) -> None:
+        if self.why_slow:
+            logging.getLogger("pymc").warning(
+                f"Rows interact in the likelihood of `{self.name}`: {self.why_slow}. It is sampled "
+                "exactly, but by a slower route whose sweeps take time quadratic in the rows."
+            )
+
+    def sweep(self, point: Point, sweeper: Sweeper, rng: np.random.Generator, tune: bool) -> Sweep:
+        if self.scorer is None:
+            return self._slow_sweep(point, sweeper, rng)
+        likelihood, gamma = self.scorer(point)
+        state = sweeper.sweep(point[self.name], gamma, likelihood, rng, tune)
+        return Sweep(state.pairing, state.tally[0] / max(state.tally[1], 1), state.density)
+
+    def _slow_sweep(self, point: Point, sweeper: Sweeper, rng: np.random.Generator) -> Sweep:
+        pairing = point[self.name].copy()
+        total, gamma = (each.copy() for each in self.total(point))
+        accepted = made = 0
+        for _ in range(max(len(pairing), _LEAST_PROPOSALS)):
+            proposal = sweeper.propose(pairing, gamma, rng)
+            if not np.array_equal(proposal, pairing):
+                proposed_total = self.total({**point, self.name: proposal})[0].copy()
+                made += 1
+                if proposed_total > total - rng.exponential():
+                    pairing, total = proposal, proposed_total
+                    accepted += 1
+        return Sweep(pairing, accepted / max(made, 1), np.atleast_1d(total))
