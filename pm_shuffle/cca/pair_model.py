@@ -36,7 +36,11 @@ Expansion = tuple[float, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class PairModel:
-    """The pairwise model of one graph and family, for given statistics."""
+    """The pairwise model of one graph and family, for given statistics.
+
+    Besides "frank" and "gaussian" there is the family "free": residual correlations that need
+    not form a valid matrix together. It measures an edge's effect whatever its true family.
+    """
 
     statistics: PairStatistics
     graph: ItemGraph
@@ -166,6 +170,8 @@ class PairModel:
         ]
         if len(vector) > n_shared and self.family == "frank":
             parts.append(_bounded_penalty(vector[n_shared:], THETA_BOUND, THETA_SCALE))
+        elif len(vector) > n_shared and self.family == "free":
+            parts.append(_bounded_penalty(vector[n_shared:], 1.0, SLOPE_SCALE))
         elif len(vector) > n_shared:
             # Reversing items changes signs by rows and columns, and not the determinant.
             first, second = self.graph.edge_items.T
