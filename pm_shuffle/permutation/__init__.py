@@ -1,3 +1,13 @@
 """Shuffled data: priors on the pairing of two files, and their samplers."""
 
-__all__: list[str] = []
+from pm_shuffle.permutation.distributions import *
+from pm_shuffle.permutation.step import PermutationStep
+
+__all__ = [
+    "BandedPermutation",
+    "BlockPermutation",
+    "HammingPermutation",
+    "Matching",
+    "Permutation",
+    "PermutationStep",
+]

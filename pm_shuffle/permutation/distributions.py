@@ -11,7 +11,6 @@ from pymc.logprob.abstract import _logprob
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.elemwise import DimShuffle
 
 from pm_shuffle.permutation import inputs
 from pm_shuffle.permutation.arrays import structures
@@ -47,7 +46,9 @@ class Pairing(Discrete):
             gamma = inputs.parameter(gamma, "gamma")
             if gamma.type.shape not in ((), (1,)):
                 raise ValueError(f"`gamma` must be one number; its shape is {gamma.type.shape}.")
-            gamma = pt.constant(gamma.data.ravel()) if isinstance(gamma, Constant) else gamma.ravel()
+            gamma = (
+                pt.constant(gamma.data.ravel()) if isinstance(gamma, Constant) else gamma.ravel()
+            )
         if inputs.is_random(gamma) and structure.why_inexact:
             raise ValueError(
                 f"`gamma` cannot be random here, because this prior's normaliser is not exact: "

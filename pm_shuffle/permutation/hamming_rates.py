@@ -8,7 +8,6 @@ import pytensor.tensor as pt
 from pymc import draw
 from pytensor.graph import Constant
 from pytensor.tensor import TensorVariable
-from scipy.signal import fftconvolve
 
 from pm_shuffle.permutation import inputs
 from pm_shuffle.permutation.arrays import hamming

@@ -154,7 +154,9 @@ def check_pairings(values: Any, scores: Scores, argument: str) -> None:
     n, unmatched = len(scores.block), scores.unmatched
     array = numbers(values, argument)
     if array.ndim == 0 or array.shape[-1] != n:
-        raise ValueError(f"`{argument}` must have {n} entries a pairing; its shape is {array.shape}.")
+        raise ValueError(
+            f"`{argument}` must have {n} entries a pairing; its shape is {array.shape}."
+        )
     top = n - 1 if unmatched < 0 else unmatched
     for number, pairing in enumerate(array.reshape(-1, n)):
         where = f"`{argument}`" + (f" (pairing {number})" if array.ndim > 1 else "")
@@ -172,4 +174,6 @@ def check_pairings(values: Any, scores: Scores, argument: str) -> None:
             raise ValueError(f"{where} is not one to one: {rows} all take column {column}.")
         if len(forbidden := np.flatnonzero(pair_scores(scores, np.arange(n), pairing) == -np.inf)):
             row = forbidden[0]
-            raise ValueError(f"{where} pairs row {row} with column {pairing[row]}, which is forbidden.")
+            raise ValueError(
+                f"{where} pairs row {row} with column {pairing[row]}, which is forbidden."
+            )

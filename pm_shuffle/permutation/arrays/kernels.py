@@ -52,6 +52,12 @@ def accept(stream: np.ndarray, log_ratio: float, factor: float) -> bool:
 
 
 @inline
+def scale(gamma: float, score: float) -> float:
+    """A forbidden pair stays forbidden whatever the sign of gamma."""
+    return score if score == -np.inf else gamma * score
+
+
+@inline
 def exponentiate(terms: np.ndarray, count: int) -> tuple[float, float]:
     """Replace the first terms by exp(term − largest). Return the largest, and their new sum."""
     largest = -np.inf

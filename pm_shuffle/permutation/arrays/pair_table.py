@@ -94,7 +94,9 @@ def best_rival(table: PairTable, weights: np.ndarray, pairing: np.ndarray, unmat
             gain = (weights[table.columns == rival[table.rows]] - weights[held])[moved]
             ends = np.where(pairing == unmatched, rival, pairing)[moved]
             others = np.where(rival == unmatched, pairing, rival)[moved]
-            graph = sparse.coo_array((np.ones(len(moved)), (ends, others)), (n + unmatched + 1,) * 2)
+            graph = sparse.coo_array(
+                (np.ones(len(moved)), (ends, others)), (n + unmatched + 1,) * 2
+            )
             cycle = np.unique(csgraph.connected_components(graph)[1][ends], return_inverse=True)[1]
             best = max(best, np.bincount(cycle, gain).max())
     return best

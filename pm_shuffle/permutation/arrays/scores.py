@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays.kernels import compiled, inline
+from pm_shuffle.permutation.arrays.kernels import compiled, inline, scale
 
 LISTED, INSIDE, OUTSIDE = range(3)
 
@@ -67,11 +67,6 @@ def look_up(scores: Scores, row: int, column: int) -> tuple[float, int]:
     if scores.inside != scores.outside and scores.block[row] == scores.block[column]:
         return scores.inside, INSIDE
     return scores.outside, OUTSIDE
-
-
-@inline
-def scale(gamma: float, score: float) -> float:
-    return score if score == -np.inf else gamma * score
 
 
 @inline

@@ -136,7 +136,9 @@ class Structure:
         """Why the normaliser is unknown, if it is."""
         if (size := self.part_sizes.max()) <= subsets.MOST_ROWS:
             return None
-        return f"its allowed pairs connect {size} rows, and sums are exact up to {subsets.MOST_ROWS}"
+        return (
+            f"its allowed pairs connect {size} rows, and sums are exact up to {subsets.MOST_ROWS}"
+        )
 
     @cached_property
     def normaliser(self) -> Normaliser:
@@ -280,7 +282,9 @@ def from_band(n: int, band: np.ndarray, outside: float) -> Structure:
     reference = np.arange(n)
     if band[0] == -np.inf:
         offsets = np.arange(1 - len(band), len(band))
-        positions = sparse.diags_array(offsets + len(band), offsets=offsets, shape=(n, n), dtype=int)
+        positions = sparse.diags_array(
+            offsets + len(band), offsets=offsets, shape=(n, n), dtype=int
+        )
         table = positions.tocsr()
         table.data = scores.values[table.data - 1]
         reference = from_table(table, outside).reference
@@ -302,7 +306,9 @@ def from_table(table: sparse.csr_array, outside: float) -> Structure:
         graph = assignment.eviction_graph(table, reference)
         holders = graph.indices.copy()
         block = csgraph.connected_components(graph, connection="strong")[1]
-        table = assignment.keep_entries(table, block[assignment.entry_rows(table)] == block[holders])
+        table = assignment.keep_entries(
+            table, block[assignment.entry_rows(table)] == block[holders]
+        )
         if n <= _MOST_ROWS_FOR_MODE:
             reference = assignment.best_complete(table)
         elif np.count_nonzero(assignment.entry_rows(table) == table.indices) == n:

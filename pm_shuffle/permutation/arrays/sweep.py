@@ -76,9 +76,7 @@ class Sweeper:
         self.rows = np.flatnonzero(large[scores.block]).astype(np.int32)
         counts = candidate_counts(scores)
         # In a large block a loop costs much and adds nothing to the swaps.
-        loopable = (counts > 0) & (
-            (counts <= _MANY_CANDIDATES) | (scores.inside == scores.outside)
-        )
+        loopable = (counts > 0) & ((counts <= _MANY_CANDIDATES) | (scores.inside == scores.outside))
         self.loop_rows = self.rows[loopable[self.rows]]
         self.loop_pairs = int(counts[self.loop_rows].sum())
         self.loop_scratch = loop.new_scratch(int(counts.max()) + 1, 2 * self.n + 256)
@@ -223,7 +221,9 @@ class Sweeper:
     def _forced_loops(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         self._loops(target, rng, tune, forced=True)
 
-    def propose(self, pairing: np.ndarray, gamma: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def propose(
+        self, pairing: np.ndarray, gamma: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """One move that is reversible under the prior, for the caller to accept by likelihood."""
         state = new_state(pairing, FLAT, self.scores.unmatched, new_stream(rng))
         target = Target(state, self.scores, gamma, FLAT)

@@ -115,7 +115,9 @@ class CompiledModel:
     def objective(self) -> Objective | None:
         """None if the model has no gradient."""
         try:
-            return Objective(self.terms, self.log_jacobian, self.row_sums, self.continuous, self.mode)
+            return Objective(
+                self.terms, self.log_jacobian, self.row_sums, self.continuous, self.mode
+            )
         except (NotImplementedError, NullTypeGradError):
             return None
 

@@ -34,7 +34,9 @@ def indices_of(op: Op, inputs: Sequence[Variable]) -> list[Any]:
 
 
 def is_all(index: Any) -> bool:
-    return isinstance(index, slice) and all(x is None for x in (index.start, index.stop, index.step))
+    return isinstance(index, slice) and all(
+        x is None for x in (index.start, index.stop, index.step)
+    )
 
 
 def _fixed(trace: Trace, index: Any) -> Any:
@@ -62,7 +64,11 @@ def _index(op: Op, node: Apply, trace: Trace) -> Rows | TensorVariable:
         return _within_rows(trace, source, rows, indices)
     if all(is_all(index) for k, index in enumerate(indices) if k != rows.axis):
         return _select_rows(trace, source, rows, indices[rows.axis])
-    if isinstance(indices[rows.axis], slice) or len(tensors) == 1 or min(x.ndim for x in tensors) == 0:
+    if (
+        isinstance(indices[rows.axis], slice)
+        or len(tensors) == 1
+        or min(x.ndim for x in tensors) == 0
+    ):
         rest = [_ALL if k == rows.axis else index for k, index in enumerate(indices)]
         if sum(index.ndim > 0 for index in tensors) <= 1:
             return source[(_ALL,) * rows.axis + (indices[rows.axis],)][tuple(rest)]
@@ -77,7 +83,10 @@ def _within_rows(trace: Trace, source: TensorVariable, rows: Rows, indices: list
         one, two = (np.empty((*shape[:axis], k, *shape[axis + 1 :]))[index].shape for k in (1, 2))
         axis = int(np.argmax(np.not_equal(one, two)))
     return Rows(
-        axis, lambda: np.asarray(trace.elements(source)[index], object), rows.by_column, rows.selection
+        axis,
+        lambda: np.asarray(trace.elements(source)[index], object),
+        rows.by_column,
+        rows.selection,
     )
 
 
@@ -113,7 +122,9 @@ def _look_up(
     read: Callable[[str], str],
 ) -> np.ndarray:
     """Index the leading axes of a table of `shape`, whose flat entries `read` gives."""
-    offsets = np.arange(np.prod(shape[len(positions) :], dtype=int)).reshape(shape[len(positions) :])
+    offsets = np.arange(np.prod(shape[len(positions) :], dtype=int)).reshape(
+        shape[len(positions) :]
+    )
 
     def start(*position: str) -> str:
         # The remainder wraps negative indices, and keeps any other inside the table.
@@ -205,7 +216,9 @@ def _update(op: Op, node: Apply, trace: Trace) -> Rows:
         new = trace.operand(update.astype(base.dtype), kept.index(axis), selection)
         if not op.set_instead_of_inc:
             dtypes = [base.dtype] * 2
-            add = np.frompyfunc(lambda *xs: trace.program.apply(ps.add, dtypes, base.dtype, *xs), 2, 1)
+            add = np.frompyfunc(
+                lambda *xs: trace.program.apply(ps.add, dtypes, base.dtype, *xs), 2, 1
+            )
             new = add(elements[index], new)
         elements[index] = new
         return elements

@@ -55,7 +55,9 @@ def _weigh(terms: Sequence[TensorVariable], sums: Sequence[RowSums]) -> list[Ten
     new: dict[Variable, Variable] = {}
     for node in toposort(terms):
         inputs = [new.get(each, each) for each in node.inputs]
-        inputs = [x * at_inputs[node, k] if (node, k) in at_inputs else x for k, x in enumerate(inputs)]
+        inputs = [
+            x * at_inputs[node, k] if (node, k) in at_inputs else x for k, x in enumerate(inputs)
+        ]
         if any(each is not old for each, old in zip(inputs, node.inputs, strict=True)):
             new.update(zip(node.outputs, node.op.make_node(*inputs).outputs, strict=True))
     return [new.get(term, term) * at_terms.get(term, 1) for term in terms]

@@ -186,7 +186,9 @@ def level_vector(gamma: TensorVariable) -> TensorVariable:
     """Undo the leading axes that a batch of pairings adds, keeping a constant recognisable."""
     if gamma.ndim == 1:
         return gamma
-    inner = gamma.owner.inputs[0] if gamma.owner and isinstance(gamma.owner.op, DimShuffle) else None
+    inner = (
+        gamma.owner.inputs[0] if gamma.owner and isinstance(gamma.owner.op, DimShuffle) else None
+    )
     return inner if inner is not None and inner.ndim == 1 else gamma[(0,) * (gamma.ndim - 1)]
 
 

@@ -289,7 +289,9 @@ def _join(op: Join, node: Apply, trace: Trace) -> Rows:
     dtype = node.outputs[0].dtype
 
     def build() -> np.ndarray:
-        return np.concatenate([trace.operand(x.astype(dtype), axis, selection) for x in parts], along)
+        return np.concatenate(
+            [trace.operand(x.astype(dtype), axis, selection) for x in parts], along
+        )
 
     return Rows(axis, build, by_column, selection)
 

@@ -6,17 +6,12 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc import Model
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import get_mode
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import ancestors, explicit_graph_inputs
+from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
-from pm_shuffle.permutation.arrays.structures import Structure
-from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of
-from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.rewrites import share_data
 from pm_shuffle.permutation.graph.rules import row_sums
 from pm_shuffle.permutation.graph.tracing import COLUMN, PARAMETERS, ROW, Feature, Trace
@@ -103,7 +98,9 @@ class PointFunction:
 
     def __init__(self, outputs: Sequence[Variable], mode: Any = None, checks: bool = True) -> None:
         """With `checks`, a parameter out of range makes its `logp` −inf."""
-        rewrite = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
+        rewrite = (
+            "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
+        )
         outputs = share_data(outputs)
         inputs = list(explicit_graph_inputs(outputs))
         self.names = [each.name for each in inputs]

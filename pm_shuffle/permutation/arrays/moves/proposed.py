@@ -15,6 +15,7 @@ from pm_shuffle.permutation.arrays.kernels import (
     exponentiate,
     inline,
     kernel,
+    scale,
     uniform,
 )
 from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
@@ -26,7 +27,6 @@ from pm_shuffle.permutation.arrays.scores import (
     Scores,
     listed_column,
     look_up,
-    scale,
 )
 
 
