@@ -22,6 +22,10 @@ MAX_WIDTH = 10
 _Message = tuple[list[int], np.ndarray]
 
 
+class GraphTooWideError(ValueError):
+    """The edges are too dense for the exact likelihood."""
+
+
 class Circuit(NamedTuple):
     """A graph's structure and its plan of messages, as compiled code takes them.
 
@@ -57,7 +61,7 @@ def elimination_order(graph: ItemGraph) -> list[int]:
             items = graph.items
             names = ", ".join(repr(items[item]) for item in sorted(neighbours)[:30])
             more = f" and {len(neighbours) - 30} more" if len(neighbours) > 30 else ""
-            raise ValueError(
+            raise GraphTooWideError(
                 f"The edges among {names}{more} are too dense for the exact likelihood: their "
                 f"width is above the limit of {MAX_WIDTH}. Use PairwiseCCA, or drop some edges."
             )

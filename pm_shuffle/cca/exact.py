@@ -23,7 +23,7 @@ _LOW, _HIGH, _RATIO, _MILLS_LOW, _MILLS_HIGH = range(5)
 _BY_LOWER, _BY_UPPER, _BY_LOW, _BY_HIGH, _BY_LOG_RATIO = range(5, 10)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def exact_logp(
     answers: np.ndarray,
     latent: np.ndarray,

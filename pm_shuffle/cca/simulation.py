@@ -7,6 +7,14 @@ from numba import njit
 
 from pm_shuffle.cca.copula import frank_partner
 
+FAMILIES = ("frank", "gaussian")
+
+
+def check_family(family: str) -> None:
+    """Refuse an unknown family of edges."""
+    if family not in FAMILIES:
+        raise ValueError(f"family must be one of {FAMILIES}, not {family!r}.")
+
 
 @njit(cache=True, error_model="numpy")
 def draw_given_predictor(
