@@ -9,7 +9,6 @@ whatever the likelihood, and the bound is lifted by stages.
 from collections.abc import Collection, Mapping
 
 import numpy as np
-from pymc import Model
 
 from pm_shuffle.permutation.arrays import optimise
 from pm_shuffle.permutation.arrays.assignment import name_rows
@@ -36,32 +35,26 @@ class _Fitter:
     def fit(
         self, point: Point, weights: Point, steps: int, refresh: bool = False
     ) -> dict[str, np.ndarray]:
-        function, x = self.slice.at({**point, **weights}), self.slice.pack(point)
-        if self.slice.size > _MOST_FOR_HESSIAN:
+        function, x = self.slice.at({**point, **weights}), self.slice.layout.pack(point)
+        if self.slice.layout.size > _MOST_FOR_HESSIAN:
             steps *= 5
         elif refresh or self.root is None:
             self.root = optimise.inverse_root(optimise.curvature(function, x, self.root))
-        return {**point, **self.slice.unpack(optimise.maximise(function, x, self.root, steps, 0.1))}
+        return {**point, **self.slice.layout.unpack(optimise.maximise(function, x, self.root, steps, 0.1))}
 
     def distance(self, first: Point, second: Point) -> float:
         """The mean squared difference, in standard errors."""
-        if self.root is None or self.slice.size == 0:
+        if self.root is None or self.slice.layout.size == 0:
             return 0.0
-        gap = np.linalg.solve(self.root, self.slice.pack(first) - self.slice.pack(second))
+        gap = np.linalg.solve(self.root, self.slice.layout.pack(first) - self.slice.layout.pack(second))
         return float(np.mean(gap**2))
 
 
-def given_names(model: Model, point: Point | None) -> set[str]:
+def given_names(compiled: CompiledModel, point: Point | None) -> set[str]:
     """The variables whose initial values the user chose."""
-    given = {
-        model.rvs_to_values[variable].name
-        for variable, value in model.rvs_to_initial_values.items()
-        if value is not None and not isinstance(value, str)
-    }
-    if point is not None:
-        default = model.initial_point(0)
-        given |= {name for name in default if not np.allclose(point[name], default[name])}
-    return given
+    default, point = compiled.initial_point(0), point or {}
+    changed = {name for name in point if not np.array_equal(point[name], default[name])}
+    return compiled.with_initval | changed
 
 
 def check_start(compiled: CompiledModel, point: Point) -> None:

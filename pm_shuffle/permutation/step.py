@@ -14,12 +14,13 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.arrays import pair_table
-from pm_shuffle.permutation.arrays.sweep import Sweeper, is_blockwise, move_names
+from pm_shuffle.permutation.arrays.sweep import Sweeper, move_names
 from pm_shuffle.permutation.graph.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.graph.conditional import Conditional, Sweep
 from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.start import check_start, find_start, given_names
+from pm_shuffle.permutation.traces import prior_facts
 
 _log = logging.getLogger("pymc")
 LARGE = 50_000  # rows, from which stored pairings fill memory
@@ -104,7 +105,7 @@ class PermutationStep(BlockedStep):
             for key, value in _statistics(conditional, nothing, nothing.pairing).items():
                 self.stats_dtypes_shapes[key] = (type(value), [])
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
-        self.given = given_names(model, initial_point)
+        self.given = given_names(self.compiled, initial_point)
         if initial_point is not None:
             check_start(self.compiled, initial_point)
         if start and self.compiled.continuous:
@@ -161,7 +162,9 @@ class PermutationStep(BlockedStep):
         # A sampler hands each chain a generator. Stepped by hand, the other variables stay put.
         if not (self.start and self.tune and self.rng is not self.own_rng):
             return dict(point)
-        return find_start(self.compiled, point, self.given, sweepers, self.rng, disperse=True)
+        # The constructor saw only the first chain's start, but no other step moves a pairing.
+        given = self.given | given_names(self.compiled, {name: point[name] for name in sweepers})
+        return find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)
 
 
 def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> dict[str, Any]:
@@ -173,9 +176,7 @@ def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> d
         f"{name}_acceptance": float(sweep.acceptance),
         f"{name}_moved": float(np.count_nonzero(sweep.pairing != before) / structure.n),
         f"{name}_loglik": float(sweep.density.sum()),
-        # What the results need to know of the prior, even from a reloaded trace.
-        f"{name}_unmatched_value": int(unmatched),
-        f"{name}_blockwise": bool(is_blockwise(structure.scores)),
+        **prior_facts(name, structure),
     }
 
 

@@ -1,8 +1,12 @@
 """Best pairings for a sparse table of gains, and why a table allows none."""
 
+from heapq import heappop, heappush
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+
+from pm_shuffle.permutation.arrays.kernels import compiled
 
 
 def entry_rows(table: sparse.csr_array) -> np.ndarray:
@@ -31,35 +35,71 @@ def components(table: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 
 def best_complete(gains: sparse.csr_array) -> np.ndarray:
     """The column of each row, among stored pairs, with the largest total gain."""
-    # The solver needs nonzero costs, and rounding error can make it cycle.
-    spread = np.ptp(gains.data) or 1.0
-    costs = np.rint((gains.data.max() - gains.data) / spread * 2**30) + 1
-    table = sparse.csr_array(
-        (costs, gains.indices.astype(np.int32), gains.indptr.astype(np.int32)), shape=gains.shape
-    )
-    return csgraph.min_weight_full_bipartite_matching(table)[1].astype(np.int32)
+    return _solve(gains, -np.inf)
 
 
 def best_partial(gains: sparse.csr_array) -> np.ndarray:
     """As `best_complete`, but a row may take no column (−1) and gain nothing."""
-    gains = keep_entries(gains, gains.data > 0)
-    n, m = gains.shape
-    pairing, rows = np.full(n, -1, np.int32), entry_rows(gains)
-    if gains.nnz == 0:
-        return pairing
-    # A pair that outweighs the rest of its row and column together is in a best pairing.
-    rivals = gains.sum(axis=1)[rows] + gains.sum(axis=0)[gains.indices] - 2 * gains.data
-    sure = gains.data > rivals
-    pairing[rows[sure]] = gains.indices[sure]
-    taken = np.zeros(m, bool)
-    taken[gains.indices[sure]] = True
-    rest = keep_entries(gains, (pairing[rows] < 0) & ~taken[gains.indices])
-    contested = np.flatnonzero(np.diff(rest.indptr))
-    if len(contested):
-        places = np.arange(len(contested) + 1)
-        none = sparse.csr_array((np.zeros(len(contested)), places[:-1], places))
-        chosen = best_complete(sparse.hstack([rest[contested], none], format="csr"))
-        pairing[contested] = np.where(chosen < m, chosen, -1)
+    return _solve(gains, 0.0)
+
+
+def _solve(gains: sparse.csr_array, without: float) -> np.ndarray:
+    indptr, columns = gains.indptr.astype(np.int64), gains.indices.astype(np.int32, copy=False)
+    return _augment(indptr, columns, gains.data.astype(float), gains.shape[1], without)
+
+
+@compiled
+def _augment(
+    indptr: np.ndarray, columns: np.ndarray, gains: np.ndarray, width: int, without: float
+) -> np.ndarray:
+    """Shortest augmenting paths. SciPy's sparse solver takes time quadratic in the rows.
+
+    Each row holds the column that gains it most net of the prices, or else gains `without`.
+    """
+    n = len(indptr) - 1
+    pairing, profit = np.full(n, -1, np.int32), np.zeros(n)
+    holder, price = np.full(width, -1, np.int32), np.zeros(width)
+    distance, parent = np.full(width, np.inf), np.empty(width, np.int32)
+    settled, touched = np.zeros(width, np.bool_), np.empty(width, np.int32)
+    for start in range(n):
+        heap, count = [(0.0, 0)][:0], 0
+        row, base = start, 0.0
+        best, last_row, last_column = np.inf, start, -1
+        while True:
+            if base + profit[row] - without < best:
+                best, last_row, last_column = base + profit[row] - without, row, -1
+            for t in range(indptr[row], indptr[row + 1]):
+                column = np.int64(columns[t])
+                through = base + profit[row] + price[column] - gains[t]
+                if through >= best:
+                    continue
+                if holder[column] < 0:
+                    best, last_row, last_column = through, row, column
+                elif through < distance[column] and not settled[column]:
+                    if distance[column] == np.inf:
+                        touched[count], count = column, count + 1
+                    distance[column], parent[column] = through, row
+                    heappush(heap, (through, column))
+            while len(heap) and settled[heap[0][1]]:
+                heappop(heap)
+            if not len(heap) or heap[0][0] >= best:
+                break
+            base, column = heappop(heap)
+            settled[column], row = True, holder[column]
+        for column in touched[:count]:
+            if settled[column]:
+                price[column] += best - distance[column]
+                profit[holder[column]] -= best - distance[column]
+            distance[column], settled[column] = np.inf, False
+        profit[start] = -best
+        row, column = last_row, last_column
+        while True:
+            lost, pairing[row] = pairing[row], column
+            if column >= 0:
+                holder[column] = row
+            if row == start:
+                break
+            row, column = parent[lost], lost
     return pairing
 
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model
+from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
@@ -19,6 +20,7 @@ from pm_shuffle.permutation.graph.conditional import Conditional
 from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of
 from pm_shuffle.permutation.graph.objective import Objective, RowSums, find_row_sums
 from pm_shuffle.permutation.graph.ops import level_vector, pairing_op
+from pm_shuffle.permutation.graph.scales import Scales
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.graph.tracing import Trace
 
@@ -54,7 +56,8 @@ def gamma_of(model: Model, pairing: TensorVariable) -> TensorVariable:
 
 
 def _contents(model: Model) -> list[Any]:
-    return [*model.basic_RVs, *model.potentials, *model.deterministics, *model.value_vars]
+    variables = [*model.basic_RVs, *model.potentials, *model.deterministics, *model.value_vars]
+    return [*variables, *model.rvs_to_initial_values.values()]
 
 
 class CompiledModel:
@@ -69,7 +72,14 @@ class CompiledModel:
                     f"`{pairing.name}` is a stack of pairings, which can only be observed. To "
                     "sample several, give each its own variable."
                 )
-        point = model.initial_point(0)
+        self.initial_point = make_initial_point_fn(model=model, return_transformed=True)
+        self.with_initval = {
+            model.rvs_to_values[variable].name
+            for variable, value in model.rvs_to_initial_values.items()
+            if value is not None and not isinstance(value, str)
+        }
+        point = self.initial_point(0)
+        self.scales = Scales(model, pairings)
         self.continuous = list(model.continuous_value_vars)
         variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         plain = model.logp(variables, jacobian=False, sum=False)

@@ -48,10 +48,13 @@ class Conditional:
                 "exactly, but by a slower route whose sweeps take time quadratic in the rows."
             )
 
-    def sweep(self, point: Point, sweeper: Sweeper, rng: np.random.Generator, tune: bool) -> Sweep:
+    def sweep(
+        self, point: Point, sweeper: Sweeper, rng: np.random.Generator, tune: bool, reuse: bool = False
+    ) -> Sweep:
+        """With `reuse`, only this pairing has changed since the last sweep."""
         if self.scorer is None:
             return self._slow_sweep(point, sweeper, rng)
-        likelihood, gamma = self.scorer(point)
+        likelihood, gamma = self.scorer.last if reuse else self.scorer(point)
         state = sweeper.sweep(point[self.name], gamma, likelihood, rng, tune)
         return Sweep(state.pairing, state.tally[0] / max(state.tally[1], 1), state.density)
 

@@ -85,46 +85,48 @@ class Objective:
     def over(self, names: Collection[str], point: Point, jacobian: bool) -> "Slice":
         defaults = {name: np.ones(n) for name, n in self.rows.items()}
         defaults[_JACOBIAN] = np.array(float(jacobian))
-        return Slice(self, [name for name in self.names if name in names], defaults, point)
+        return Slice(self, Layout([name for name in self.names if name in names], point), defaults)
 
 
-class Slice:
-    """The objective as a function of some variables, laid end to end in one vector."""
+class Layout:
+    """Some variables of a point, laid end to end in one vector."""
 
-    def __init__(
-        self, objective: Objective, names: list[str], defaults: dict[str, np.ndarray], point: Point
-    ) -> None:
-        self.function, self.defaults = objective.function, defaults
-        self.outputs = [1 + objective.names.index(name) for name in names]
+    def __init__(self, names: list[str], point: Point) -> None:
         ends = np.cumsum([0, *(point[name].size for name in names)])
-        self.layout = {
-            name: (slice(ends[k], ends[k + 1]), point[name].shape, point[name].dtype)
-            for k, name in enumerate(names)
-        }
+        self.places = {name: slice(ends[k], ends[k + 1]) for k, name in enumerate(names)}
+        self.kinds = {name: (point[name].shape, point[name].dtype) for name in names}
         self.size = int(ends[-1])
 
     def pack(self, point: Point) -> np.ndarray:
-        return np.concatenate([np.empty(0), *(point[name].ravel() for name in self.layout)])
+        return np.concatenate([np.empty(0), *(point[name].ravel() for name in self.places)])
 
     def unpack(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return {
-            name: x[place].reshape(shape).astype(dtype)
-            for name, (place, shape, dtype) in self.layout.items()
+            name: x[self.places[name]].reshape(shape).astype(dtype)
+            for name, (shape, dtype) in self.kinds.items()
         }
+
+
+class Slice:
+    """The objective as a function of the variables in a layout."""
+
+    def __init__(self, objective: Objective, layout: Layout, defaults: dict[str, np.ndarray]) -> None:
+        self.function, self.layout, self.defaults = objective.function, layout, defaults
+        self.outputs = {1 + objective.names.index(x): place for x, place in layout.places.items()}
 
     def at(self, *points: Mapping[str, np.ndarray]) -> Smooth:
         """The mean over `points`, which give the other variables and any row weights."""
 
         def function(x: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient, own = 0.0, np.zeros(self.size), self.unpack(x)
+            value, gradient, own = 0.0, np.zeros(len(x)), self.layout.unpack(x)
             for point in points:
                 with np.errstate(all="ignore"):
                     results = self.function({**self.defaults, **point, **own})
                 value += float(results[0])
-                for output, (place, _, _) in zip(self.outputs, self.layout.values(), strict=True):
+                for output, place in self.outputs.items():
                     gradient[place] += results[output].ravel()
             if not (np.isfinite(value) and np.isfinite(gradient).all()):
-                return -np.inf, np.full(self.size, np.nan)
+                return -np.inf, np.full(len(x), np.nan)
             return value / len(points), gradient / len(points)
 
         return function

@@ -1,0 +1,1 @@
+"""Monte Carlo EM for the models that the step samples."""

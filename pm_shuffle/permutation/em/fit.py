@@ -1,0 +1,207 @@
+"""The entry point."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pymc import Model, modelcontext
+from pymc.initial_point import make_initial_point_fn
+from pymc.util import get_random_generator
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from pm_shuffle.permutation.arrays.sweep import Sweeper, move_names
+from pm_shuffle.permutation.em import iterations
+from pm_shuffle.permutation.em.expectation import Chain
+from pm_shuffle.permutation.em.refusals import refuse_unsuitable
+from pm_shuffle.permutation.em.result import MCEMResult, flatten
+from pm_shuffle.permutation.graph.compiled import CompiledModel, compile_model
+from pm_shuffle.permutation.graph.objective import Layout
+from pm_shuffle.permutation.graph.scales import Scales
+from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.inputs import check_pairings, whole_number
+from pm_shuffle.permutation.start import check_start, find_start
+from pm_shuffle.permutation.traces import prior_facts
+
+METHODS = ("mcem", "talk", "uniform", "joint")
+
+
+def mcem(
+    model: Model | None = None,
+    *,
+    random_seed: Any = None,
+    initvals: Mapping[str, Any] | None = None,
+    method: str = "mcem",
+    tolerance: float | None = None,
+    max_iterations: int = 50,
+    progressbar: bool = True,
+    compile_kwargs: dict | None = None,
+) -> MCEMResult:
+    """Maximise the likelihood, summed over pairings, times the priors, by Monte Carlo EM.
+
+    No Jacobian is added, so flat priors give the maximum-likelihood estimate. A random
+    `mismatch_rate` or `gamma` is estimated with the rest.
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+    random_seed : int or Generator, optional
+    initvals : dict, optional
+        Starting values. The others come from the search for the main mode.
+    method : {"mcem", "talk", "uniform", "joint"}
+        The last three are baselines. They start at the naive fit and give no standard errors.
+        "talk" is the scheme of Wang, Ben-David and Slawski: each E-step restarts at the most
+        probable pairing and swaps rows blindly. "uniform" is EM with all allowed pairings equally
+        likely, and "joint" maximises the likelihood over those pairings too.
+    tolerance : float, optional
+        The Monte Carlo error at which to stop, in standard errors. The default runs from 0.02 for
+        a few rows to 0.3 from 100,000 rows, where it widens intervals by 4% at most.
+    max_iterations : int
+    progressbar : bool
+    compile_kwargs : dict, optional
+        Its `mode` chooses PyTensor's back end.
+
+    Examples
+    --------
+    >>> import numpy as np, pymc as pm, pm_shuffle as pms
+    >>> x = np.arange(20.0)
+    >>> y = 2 * x[[19, *range(1, 19), 0]] + np.sin(x)
+    >>> with pm.Model():
+    ...     perm = pms.HammingPermutation("perm", 20, mismatch_rate=0.1)
+    ...     _ = pm.Normal("y", (pm.Flat("slope") * x)[perm], 1, observed=y)
+    ...     fit = mcem(random_seed=1, progressbar=False)
+    >>> float(fit.params["slope"].round(1))
+    2.0
+    """
+    if method not in METHODS:
+        raise ValueError(f"`method` must be one of {METHODS}; got {method!r}.")
+    if tolerance is not None and not tolerance > 0:
+        raise ValueError(f"`tolerance` must be positive; got {tolerance}.")
+    max_iterations = whole_number(max_iterations, "max_iterations", 1)
+    model, rng = modelcontext(model), get_random_generator(random_seed)
+    columns = SpinnerColumn(), TextColumn("MCEM: {task.description}"), TimeElapsedColumn()
+    with Progress(*columns, disable=not progressbar) as progress:
+        task = progress.add_task("compiling")
+        compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
+        point, given = _initial_point(model, compiled, initvals or {}, rng)
+        refuse_unsuitable(model, compiled, point)
+        check_start(compiled, point)
+        progress.update(task, description="searching for the main mode")
+        chain = _start_chain(compiled, point, given, method, rng)
+        x = chain.parameters.layout.pack(chain.point)
+        if method == "mcem":
+            default = float(np.clip(0.3 * (chain.rows / 1e5) ** 0.3, 0.02, 0.3))
+            loop = iterations.accelerated(chain, x, tolerance or default)
+        else:
+            loop = iterations.plain(chain, x, method, draws=20)
+        done = []
+        for last in islice(loop, max_iterations):
+            done.append(last)
+            report = f"step {last.step:.2f}, Monte Carlo error {last.error:.2f} standard errors"
+            progress.update(task, description=f"iteration {len(done)}, {report}")
+            if last.converged:
+                break
+    if not last.converged:
+        logging.getLogger("pymc").warning(
+            f"MCEM did not converge in {len(done)} iterations: {report}. The data may say little "
+            "about some parameter; look at `history`, or use pm.sample."
+        )
+    return _result(model, compiled, chain, done)
+
+
+def _initial_point(
+    model: Model, compiled: CompiledModel, initvals: Mapping[str, Any], rng: np.random.Generator
+) -> tuple[Point, set[str]]:
+    values = {each.name: model.rvs_to_values[each].name for each in model.free_RVs}
+    for name, value in initvals.items():
+        if name not in values:
+            raise ValueError(f"`initvals` has {name!r}, but the free variables are {list(values)}.")
+        if name in compiled.conditionals:
+            check_pairings(value, compiled.conditionals[name].structure.scores, f"initvals[{name!r}]")
+    function = compiled.initial_point
+    if initvals:
+        function = make_initial_point_fn(model=model, overrides=initvals, return_transformed=True)
+    point = function(rng.integers(2**30))
+    for name in initvals:
+        if not np.isfinite(point[values[name]]).all():
+            raise ValueError(f"`initvals[{name!r}]` is not inside the support of its prior.")
+    return point, compiled.with_initval | {values[name] for name in initvals}
+
+
+def _start_chain(
+    compiled: CompiledModel, point: Point, given: set[str], method: str, rng: np.random.Generator
+) -> Chain:
+    assert compiled.objective is not None
+    conditionals = compiled.conditionals.values()
+    if method != "mcem" and (len(conditionals) > 1 or any(x.why_slow for x in conditionals)):
+        raise ValueError(f'`method="{method}"` needs one pairing, and a likelihood that sums over rows.')
+    moves, sweepers = "blind" if method == "talk" else "informed", {}
+    for each in conditionals:
+        each.say_if_slow()
+        sweepers[each.name] = Sweeper(each.structure.scores, move_names(moves, each.structure.scores))
+    names = {value.name for value in compiled.continuous}
+    if method in ("uniform", "joint"):
+        names -= compiled.in_pairing_priors - compiled.in_data
+    # With no moves the search ends at the naive fit, where the prior's rate stays put.
+    point = find_start(compiled, point, given, sweepers if method == "mcem" else {}, rng, False)
+    return Chain(compiled, compiled.objective.over(names, point, False), point, sweepers, rng)
+
+
+@dataclass
+class _Approximation:
+    """The normal approximation on the unconstrained scale."""
+
+    scales: Scales
+    layout: Layout
+    point: Point
+    x: np.ndarray
+    root: np.ndarray
+
+    def constrain(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        return self.scales.constrain({**self.point, **self.layout.unpack(x)})
+
+    def standard_errors(self) -> dict[str, np.ndarray]:
+        """By the delta method."""
+        centre = self.constrain(self.x)
+        if not np.isfinite(self.root).all():
+            return {name: np.full(value.shape, np.nan) for name, value in centre.items()}
+        moved = [self.constrain(self.x + 1e-5 * each) for each in self.root.T]
+        return {
+            name: np.asarray(np.sqrt(sum((each[name] - value * 1.0) ** 2 for each in moved)) / 1e-5)
+            for name, value in centre.items()
+        }
+
+    def __call__(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
+        shifts = rng.normal(size=(count, len(self.x))) @ np.nan_to_num(self.root).T
+        drawn = [self.constrain(self.x + each) for each in shifts]
+        return {name: np.array([each[name] for each in drawn]) for name in drawn[0]}
+
+
+def _result(
+    model: Model, compiled: CompiledModel, chain: Chain, done: list[iterations.Iteration]
+) -> MCEMResult:
+    last, labels = done[-1], (dict(model.coords), dict(model.named_vars_to_dims))
+    normal = _Approximation(compiled.scales, chain.parameters.layout, chain.point, last.x, last.root)
+    free = [each.name for each in model.free_RVs if each.name not in chain.stores]
+    history = []
+    for each in done:
+        params = normal.constrain(each.x)
+        progress = {"draws": each.draws, "step": each.step, "monte_carlo_error": each.error}
+        history.append(progress | flatten({name: params[name] for name in free}, *labels))
+    facts: dict[str, Any] = {}
+    for name, conditional in compiled.conditionals.items():
+        facts |= prior_facts(name, conditional.structure)
+    return MCEMResult(
+        params,
+        normal.standard_errors(),
+        bool(last.converged),
+        pd.DataFrame(history, pd.RangeIndex(1, len(done) + 1, name="iteration")),
+        {name: params[name] for name in free} | {name: chain.point[name] for name in chain.stores},
+        chain.stores,
+        facts,
+        labels,
+        normal,
+    )
