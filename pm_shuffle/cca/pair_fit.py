@@ -74,21 +74,28 @@ class PairFit:
         """Each edge's parameter."""
         return self.model.split(self.vector)[2]
 
+    def _prior_curvature(self) -> np.ndarray:
+        prior = self.model.penalty(self.vector)
+        assert prior is not None
+        return prior[2]
+
+    def bread(self) -> np.ndarray:
+        """Return the inverse curvature: the covariance, if the weights were the true ones."""
+        jacobian = self.model.misfit(self.vector)[1]
+        information = as_dense(jacobian.T @ self.precision.times(jacobian))
+        return np.linalg.inv(information + self._prior_curvature())
+
     def standard_errors(self) -> dict[str, np.ndarray]:
         """Return sandwich standard errors of slope, cutpoints, corr and dependence.
 
         Where the data say little, as about a large Frank parameter, they tend to the prior's.
         """
-        model, statistics = self.model, self.model.statistics
-        jacobian = model.misfit(self.vector)[1]
-        weighted = self.precision.times(jacobian)
-        prior = model.penalty(self.vector)
-        assert prior is not None
-        bread = np.linalg.inv(as_dense(jacobian.T @ weighted) + prior[2])
+        model, statistics, bread = self.model, self.model.statistics, self.bread()
+        weighted = self.precision.times(model.misfit(self.vector)[1])
         meat = statistics.covariance(weighted.T)
         item, level = np.nonzero(np.isfinite(statistics.thresholds))
         n = len(item)
-        error = np.sqrt(((bread @ (meat[n:, n:] + prior[2])) * bread).sum(axis=1))
+        error = np.sqrt(((bread @ (meat[n:, n:] + self._prior_curvature())) * bread).sum(axis=1))
         of_loading, of_corr, of_dependence = model.split(error)
 
         # A cutpoint is a threshold times √(1 + slope²).

@@ -1,3 +1,6 @@
 """Learning which items share a cause beyond their factors."""
 
-__all__: list[str] = []
+from pm_shuffle.cca.search.learn import learn_structure
+from pm_shuffle.cca.search.result import StructureFit
+
+__all__ = ["StructureFit", "learn_structure"]

@@ -5,71 +5,53 @@ effects. Each round makes the factors' part linear, integrates its parameters ou
 effects, and moves the point of linearisation to the posterior mean.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import expit
 
 from pm_shuffle.cca.pair_fit import PairFit
-from pm_shuffle.cca.pair_model import PairModel
-from pm_shuffle.cca.pair_precision import Precision, as_dense
+from pm_shuffle.cca.pair_precision import as_dense, joint_precision
+from pm_shuffle.cca.search.pooling import PooledModel
+from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
 from pm_shuffle.cca.search.spike_and_slab import Slab, sample_effects, weigh_effect
 
 _WARM_ROUNDS, _WARM_SWEEPS = (5, 20), 60
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 300
 
 
-@dataclass(frozen=True)
-class EdgePosterior:
-    """For each pair, the probability of an edge and the mean residual correlation.
-
-    ``dispersion`` is the factor by which the other pairs' misfit exceeds sampling error.
-    """
-
-    probability: np.ndarray
-    effect: np.ndarray
-    vector: np.ndarray
-    dispersion: float
-
-
-def item_directions(model: PairModel, vector: np.ndarray) -> np.ndarray:
-    """Return a sign for each item that turns it toward what the factors have in common.
-
-    Up to one sign for all, the turned items are the same however they were keyed.
-    """
-    loading, corr, _ = model.split(vector)
-    general = np.linalg.eigh(corr)[1][:, -1]
-    return np.where(loading * general[model.graph.item_factor] < 0, -1, 1)
-
-
-def edge_posterior(
-    plain: PairFit, precision: Precision, rng: np.random.Generator, report: Callable[[str], None]
-) -> EdgePosterior:
-    """Sample the edges, starting from the fit without any."""
-    chain = _Chain(plain, precision, rng)
+def posterior_search(problem: Problem) -> Outcome:
+    """Keep the edges that are more likely than not, the largest effects first."""
+    chain = _Chain(problem.plain, problem.rng)
     for index in range(_WARM_ROUNDS[1]):
         before = chain.dispersion
         chain.advance(_WARM_SWEEPS)
-        report(f"warming up, about {chain.probability.sum():.0f} edges")
+        problem.report(f"warming up, about {chain.probability.sum():.0f} edges")
         if index + 1 >= _WARM_ROUNDS[0] and chain.dispersion > 0.9 * before:
             break
     kept = []
-    for _ in range(_KEPT_ROUNDS):
+    for index in range(_KEPT_ROUNDS):
         chain.advance(_KEPT_SWEEPS)
-        report(f"sampling, about {chain.probability.sum():.0f} edges")
+        problem.report(f"sampling, round {index + 1} of {_KEPT_ROUNDS}")
         kept.append((chain.probability, chain.effect, chain.vector))
     probability, effect, vector = (np.mean(each, axis=0) for each in zip(*kept, strict=True))
-    return EdgePosterior(probability, effect, vector, chain.dispersion)
+    probability[~problem.tables.testable] = np.nan
+
+    outcome = Outcome(vector, probability=probability, dispersion=chain.dispersion)
+    likely = np.flatnonzero(probability > 0.5)
+    ranked = likely[np.argsort(-np.abs(effect[likely]))]
+    problem.admit(outcome, ranked, probability, effect / np.maximum(probability, 0.5))
+    outcome.stopped = outcome.stopped or "no other edge is more likely than not"
+    return outcome
 
 
 class _Chain:
     """The sampler's state between rounds."""
 
-    def __init__(self, plain: PairFit, precision: Precision, rng: np.random.Generator) -> None:
-        self.model, self.precision, self.rng = plain.model, precision, rng
-        self.vector = plain.vector
-        n_pairs, self.n_items = len(precision.diagonal), len(plain.slope)
+    def __init__(self, plain: PairFit, rng: np.random.Generator) -> None:
+        statistics, self.vector, self.rng = plain.model.statistics, plain.vector, rng
+        self.model = PooledModel(statistics, plain.model.graph)
+        variance = statistics.variance_against(self.model.common(self.vector)[0])
+        self.precision = joint_precision(statistics, variance)
+        n_pairs, self.n_items = len(variance), len(plain.slope)
         self.probability, self.effect = np.zeros((2, n_pairs))
         self.signs = np.zeros(n_pairs, dtype=np.int64)
         self.slab = Slab(0.3, 0.15, 0.5 / self.n_items, 0.5 / self.n_items)
@@ -132,6 +114,7 @@ class _Chain:
             step /= 2
         self.vector = self.vector + step
         self.effect = shift / model.residual_scale(self.vector)
+        self.model = model.relearn(self.vector, inverse.diagonal())
 
     def _update_dispersion(self, chi_square: float) -> None:
         """Scale the covariance up by as much as the misfit clearly exceeds sampling error.

@@ -78,7 +78,8 @@ def _draw_slab(
     running = np.exp(log_mass - log_mass.max()).cumsum()
     node = np.searchsorted(running, rng.random() * running[-1])
     odds = rng.gamma(1 + len(sizes)) / rng.gamma(n_zeros)
-    positive = rng.beta(1 + (signs > 0).sum(), 1 + (signs < 0).sum())
+    # A shared cause mostly moves two items the way that their factors do.
+    positive = min(rng.beta(1 + (signs > 0).sum(), 0.5 + (signs < 0).sum()), 1 - 1e-9)
     return Slab(_MEANS[node], _SPREADS[node], odds * positive, odds * (1 - positive))
 
 
