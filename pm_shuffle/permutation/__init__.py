@@ -1,18 +1,54 @@
 """Shuffled data: priors on the pairing of two files, and their samplers."""
 
-from pm_shuffle.permutation.distributions import *
+from pm_shuffle.permutation.comparison import compute_log_likelihood
+from pm_shuffle.permutation.diagnostics import Diagnosis, diagnose
+from pm_shuffle.permutation.distributions import (
+    BandedPermutation,
+    BlockPermutation,
+    HammingPermutation,
+    Matching,
+    Permutation,
+)
+from pm_shuffle.permutation.em.fit import mcem
+from pm_shuffle.permutation.em.result import MCEMResult
+from pm_shuffle.permutation.hamming_rates import gamma_for_tail, mismatch_distribution
+from pm_shuffle.permutation.linker import LinkScores, link_scores, relink
+from pm_shuffle.permutation.misfit import MisfitCheck, check_misfit
+from pm_shuffle.permutation.plots import (
+    plot_history,
+    plot_links,
+    plot_mismatch,
+    plot_mismatch_count,
+)
+from pm_shuffle.permutation.results import best_match, match_probabilities, mismatch_probabilities
+from pm_shuffle.permutation.sampling import sample
 from pm_shuffle.permutation.step import PermutationStep
 
 __all__ = [
     "BandedPermutation",
     "BlockPermutation",
+    "Diagnosis",
     "HammingPermutation",
+    "LinkScores",
+    "MCEMResult",
     "Matching",
+    "MisfitCheck",
     "Permutation",
     "PermutationStep",
+    "best_match",
+    "check_misfit",
+    "compute_log_likelihood",
+    "diagnose",
+    "gamma_for_tail",
+    "link_scores",
+    "match_probabilities",
+    "mcem",
+    "mismatch_distribution",
+    "mismatch_probabilities",
+    "plot_history",
+    "plot_links",
+    "plot_mismatch",
+    "plot_mismatch_count",
+    "relink",
+    "sample",
 ]
-from pm_shuffle.permutation.hamming_rates import gamma_for_tail, mismatch_distribution
-__all__ += ["gamma_for_tail", "mismatch_distribution"]
-from pm_shuffle.permutation.em.fit import mcem
-from pm_shuffle.permutation.results import *
-__all__ += ["mcem","best_match","match_probabilities","mismatch_probabilities"]

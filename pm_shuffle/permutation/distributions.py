@@ -8,6 +8,7 @@ from pymc import Discrete, draw, modelcontext
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import _support_point
 from pymc.logprob.abstract import _logprob
+from pytensor import shared
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
@@ -29,8 +30,9 @@ class Pairing(Discrete):
     rv_type = PairingRV
 
     @classmethod
-    def rv_op(cls, structure: Structure, gamma: TensorVariable, **kwargs: Any) -> Any:
-        return PairingRV(structure)(gamma, **kwargs)
+    def rv_op(cls, structure: Structure, gamma: Any, size: Any = None, rng: Any = None) -> Any:
+        rng = shared(np.random.default_rng()) if rng is None else rng
+        return PairingRV(structure).make_node(rng, size, gamma).default_output()
 
     def __new__(cls, name: str, *args: Any, **kwargs: Any) -> TensorVariable:
         # PyMC would truncate fractions, impute NaN and ignore a wrong length. The check runs in
@@ -89,8 +91,6 @@ def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs:
     levels = gamma.type.shape[-1]
     gamma = level_vector(gamma)
     totals, allowed = pairing_score(pairings, structure.scores, levels)
-    if value.dtype != "int32":
-        allowed &= pt.eq(pairings, flat).all(axis=1)
     kernel, arrays, log_normaliser = structure.normaliser
     if kernel is not None:
         log_normaliser += apply_kernel(kernel, gamma, *arrays)[0]
@@ -135,7 +135,7 @@ class Permutation(Pairing):
     def dist(
         cls, scores: Any, *, gamma: Any = 1.0, outside: float = -np.inf, **kwargs: Any
     ) -> TensorVariable:
-        table = inputs.score_table(scores)
+        table = inputs.score_table(scores.scores if isinstance(scores, LinkScores) else scores)
         if table.shape[0] != table.shape[1]:
             raise ValueError(
                 f"`scores` must be square, and has shape {table.shape}. For files of unequal "

@@ -40,13 +40,18 @@ class _Fitter:
             steps *= 5
         elif refresh or self.root is None:
             self.root = optimise.inverse_root(optimise.curvature(function, x, self.root))
-        return {**point, **self.slice.layout.unpack(optimise.maximise(function, x, self.root, steps, 0.1))}
+        return {
+            **point,
+            **self.slice.layout.unpack(optimise.maximise(function, x, self.root, steps, 0.1)),
+        }
 
     def distance(self, first: Point, second: Point) -> float:
         """The mean squared difference, in standard errors."""
         if self.root is None or self.slice.layout.size == 0:
             return 0.0
-        gap = np.linalg.solve(self.root, self.slice.layout.pack(first) - self.slice.layout.pack(second))
+        gap = np.linalg.solve(
+            self.root, self.slice.layout.pack(first) - self.slice.layout.pack(second)
+        )
         return float(np.mean(gap**2))
 
 

@@ -62,7 +62,9 @@ class _Stored(BackendArray):
 
 
 def stored_variable(stores: Sequence[PairingStore], draws: int, row_dim: str) -> xr.Variable:
-    return xr.Variable(("chain", "draw", row_dim), indexing.LazilyIndexedArray(_Stored(stores, draws)))
+    return xr.Variable(
+        ("chain", "draw", row_dim), indexing.LazilyIndexedArray(_Stored(stores, draws))
+    )
 
 
 @dataclass
@@ -145,4 +147,6 @@ def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
         stats[name + key].values.flat[0] if name + key in stats else default
         for key, default in ((_UNMATCHED, -1), (_BLOCKWISE, False))
     )
-    return PairingDraws(name, values.transpose("chain", "draw", ...), int(unmatched), bool(blockwise))
+    return PairingDraws(
+        name, values.transpose("chain", "draw", ...), int(unmatched), bool(blockwise)
+    )

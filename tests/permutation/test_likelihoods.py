@@ -32,7 +32,9 @@ def effects():
 
 
 def joint_normal(p, **kwargs):
-    return pm.logp(pm.MvNormal.dist(np.zeros(4), **kwargs), pt.concatenate([pt.constant(X)[p], Y], 1))
+    return pm.logp(
+        pm.MvNormal.dist(np.zeros(4), **kwargs), pt.concatenate([pt.constant(X)[p], Y], 1)
+    )
 
 
 def cholesky(size):
@@ -162,9 +164,13 @@ def check(likelihood, prior, pairings, fast):
         step = pms.PermutationStep([model["p"]], start=False, rng=5, compile_kwargs=QUICK)
     point = model.initial_point()
     for value in model.continuous_value_vars:
-        point[value.name] = np.asarray(point[value.name] + rng.normal(0, 0.4, point[value.name].shape))
+        point[value.name] = np.asarray(
+            point[value.name] + rng.normal(0, 0.4, point[value.name].shape)
+        )
     logp = model.compile_logp(**QUICK)
-    prior_logp = model.compile_fn(model.logp(model["p"]), inputs=model.value_vars, **UNUSED, **QUICK)
+    prior_logp = model.compile_fn(
+        model.logp(model["p"]), inputs=model.value_vars, **UNUSED, **QUICK
+    )
     logs = np.array([logp(point | {"p": each}) for each in pairings])
 
     scorer = step.compiled.conditionals["p"].scorer
@@ -172,7 +178,10 @@ def check(likelihood, prior, pairings, fast):
     if fast:
         likelihood, rows = scorer(point)[0], np.arange(N, dtype=np.int32)
         found = np.array(
-            [log_densities(likelihood, rows, p).sum() + prior_logp(point | {"p": p}) for p in pairings]
+            [
+                log_densities(likelihood, rows, p).sum() + prior_logp(point | {"p": p})
+                for p in pairings
+            ]
         )
         np.testing.assert_allclose(found - found.max(), logs - logs.max(), atol=1e-7)
 

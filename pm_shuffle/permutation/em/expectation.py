@@ -32,7 +32,9 @@ class Chain:
         self.forget_draws()
 
     def forget_draws(self) -> None:
-        self.stores = {x.name: PairingStore(x.structure.reference) for x in self.conditionals.values()}
+        self.stores = {
+            x.name: PairingStore(x.structure.reference) for x in self.conditionals.values()
+        }
 
     def scores(self, x: np.ndarray, burn: int, draws: int, keep: bool = False) -> np.ndarray:
         """The gradient of the complete-data objective at each of `draws` pairings."""

@@ -120,7 +120,9 @@ def _initial_point(
         if name not in values:
             raise ValueError(f"`initvals` has {name!r}, but the free variables are {list(values)}.")
         if name in compiled.conditionals:
-            check_pairings(value, compiled.conditionals[name].structure.scores, f"initvals[{name!r}]")
+            check_pairings(
+                value, compiled.conditionals[name].structure.scores, f"initvals[{name!r}]"
+            )
     function = compiled.initial_point
     if initvals:
         function = make_initial_point_fn(model=model, overrides=initvals, return_transformed=True)
@@ -137,11 +139,15 @@ def _start_chain(
     assert compiled.objective is not None
     conditionals = compiled.conditionals.values()
     if method != "mcem" and (len(conditionals) > 1 or any(x.why_slow for x in conditionals)):
-        raise ValueError(f'`method="{method}"` needs one pairing, and a likelihood that sums over rows.')
+        raise ValueError(
+            f'`method="{method}"` needs one pairing, and a likelihood that sums over rows.'
+        )
     moves, sweepers = "blind" if method == "talk" else "informed", {}
     for each in conditionals:
         each.say_if_slow()
-        sweepers[each.name] = Sweeper(each.structure.scores, move_names(moves, each.structure.scores))
+        sweepers[each.name] = Sweeper(
+            each.structure.scores, move_names(moves, each.structure.scores)
+        )
     names = {value.name for value in compiled.continuous}
     if method in ("uniform", "joint"):
         names -= compiled.in_pairing_priors - compiled.in_data
@@ -184,7 +190,9 @@ def _result(
     model: Model, compiled: CompiledModel, chain: Chain, done: list[iterations.Iteration]
 ) -> MCEMResult:
     last, labels = done[-1], (dict(model.coords), dict(model.named_vars_to_dims))
-    normal = _Approximation(compiled.scales, chain.parameters.layout, chain.point, last.x, last.root)
+    normal = _Approximation(
+        compiled.scales, chain.parameters.layout, chain.point, last.x, last.root
+    )
     free = [each.name for each in model.free_RVs if each.name not in chain.stores]
     history = []
     for each in done:

@@ -43,7 +43,9 @@ def correlation_time(series: np.ndarray) -> np.ndarray:
     return np.maximum(2 * (pairs * np.cumprod(pairs > 0, axis=0)).sum(axis=0) - 1, 1.0)
 
 
-def linear_share(function: optimise.Smooth, x: np.ndarray, step: np.ndarray, basis: np.ndarray) -> float:
+def linear_share(
+    function: optimise.Smooth, x: np.ndarray, step: np.ndarray, basis: np.ndarray
+) -> float:
     """The share of `step`, either way, over which the gradient stays close to linear."""
     centre, share = function(x)[1] @ basis, 1.0
     for _ in range(30):
@@ -80,7 +82,9 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
             continue
         ends = []
         for sign in (1, -1):
-            ends.append(chain.scores(x + sign * length * basis[:, k], burn, min(draws, len(scores))))
+            ends.append(
+                chain.scores(x + sign * length * basis[:, k], burn, min(draws, len(scores)))
+            )
             chain.point = dict(home)
         matrix[:, k] = (ends[1].mean(axis=0) - ends[0].mean(axis=0)) @ basis / (2 * length)
     others = np.setdiff1d(np.arange(len(x)), probed)

@@ -8,9 +8,6 @@ import numpy as np
 from scipy import stats
 
 from pm_shuffle.permutation.arrays import optimise, pair_table
-from pm_shuffle.permutation.arrays.moves.exchange import blind_swaps
-from pm_shuffle.permutation.arrays.moves.state import new_state
-from pm_shuffle.permutation.arrays.kernels import new_stream
 from pm_shuffle.permutation.em import information
 from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.information import Information, correlation_time
@@ -44,7 +41,9 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float) -> Iterator[Itera
     while True:
         scores = chain.scores(x, burn, draws, keep=True)
         if not np.isfinite(scores).all():
-            raise ValueError("The gradient of the model's logp is not finite. Try other `initvals`.")
+            raise ValueError(
+                "The gradient of the model's logp is not finite. Try other `initvals`."
+            )
         if known is None or known.distance(x) > known.reach / 2:
             known, pooled = information.measure(chain, x, scores, precision=0.07), 0
         steps = known.newton(scores)
@@ -58,7 +57,9 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float) -> Iterator[Itera
         pooled = pooled + draws if settled else draws
         if not settled:
             step *= min(1.0, 2 * known.reach / abs(step).max())
-            step *= information.linear_share(chain.objective(), x, known.basis @ step / 2, known.basis)
+            step *= information.linear_share(
+                chain.objective(), x, known.basis @ step / 2, known.basis
+            )
         x = x + known.basis @ (share * step)
         error = float((np.sqrt(variance) * unit).max())
         root = _root(known, variance)

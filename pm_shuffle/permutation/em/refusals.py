@@ -23,7 +23,9 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
     pairings = free_pairings(model)
     if not pairings:
         raise ValueError("The model has no permutation or matching. Use pm.find_MAP.")
-    sizes = {x: point[model.rvs_to_values[x].name].size for x in model.free_RVs if x not in pairings}
+    sizes = {
+        x: point[model.rvs_to_values[x].name].size for x in model.free_RVs if x not in pairings
+    }
     for variable in sizes:
         if variable.name.endswith("_unobserved"):
             raise ValueError(
@@ -31,7 +33,9 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
                 f"{_ADVICE} Or observe the other rows alone: `mean[perm][seen]` with `y[seen]`."
             )
         if not variable.dtype.startswith("float"):
-            raise ValueError(f"`mcem` cannot fit the discrete values of `{variable.name}`. {_ADVICE}")
+            raise ValueError(
+                f"`mcem` cannot fit the discrete values of `{variable.name}`. {_ADVICE}"
+            )
     for effects, scale in _hierarchies(model, compiled, sizes):
         raise ValueError(
             f"`{effects.name}` are group effects that depend on `{scale.name}`, and maximising "
@@ -62,7 +66,9 @@ def _hierarchies(
     for node in {x.owner for x in ancestors([*model.basic_RVs, *model.potentials]) if x.owner}:
         op = getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
         for factor in map(_strip, node.inputs if isinstance(op, ps.Mul | Dot) else ()):
-            if sizes.get(factor, 0) > 1 and not any(x in sizes for x in sources(*factor.owner.inputs)):
+            if sizes.get(factor, 0) > 1 and not any(
+                x in sizes for x in sources(*factor.owner.inputs)
+            ):
                 for other in node.inputs:
                     found = sources(_strip(other))
                     scales = [each for each in found if each in sizes and each is not factor]

@@ -87,6 +87,8 @@ def flatten(
     for name, value in values.items():
         axes = [coords.get(dim) for dim in dims.get(name, [None] * value.ndim)]
         for index in np.ndindex(value.shape):
-            labels = ", ".join(str(axis[k] if axis else k) for axis, k in zip(axes, index, strict=True))
+            labels = ", ".join(
+                str(axis[k] if axis else k) for axis, k in zip(axes, index, strict=True)
+            )
             flat[f"{name}[{labels}]" if index else name] = float(value[index])
     return flat

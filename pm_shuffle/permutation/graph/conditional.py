@@ -49,7 +49,12 @@ class Conditional:
             )
 
     def sweep(
-        self, point: Point, sweeper: Sweeper, rng: np.random.Generator, tune: bool, reuse: bool = False
+        self,
+        point: Point,
+        sweeper: Sweeper,
+        rng: np.random.Generator,
+        tune: bool,
+        reuse: bool = False,
     ) -> Sweep:
         """With `reuse`, only this pairing has changed since the last sweep."""
         if self.scorer is None:

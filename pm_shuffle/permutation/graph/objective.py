@@ -110,7 +110,9 @@ class Layout:
 class Slice:
     """The objective as a function of the variables in a layout."""
 
-    def __init__(self, objective: Objective, layout: Layout, defaults: dict[str, np.ndarray]) -> None:
+    def __init__(
+        self, objective: Objective, layout: Layout, defaults: dict[str, np.ndarray]
+    ) -> None:
         self.function, self.layout, self.defaults = objective.function, layout, defaults
         self.outputs = {1 + objective.names.index(x): place for x, place in layout.places.items()}
 

@@ -66,7 +66,7 @@ class Program:
         """The address of a function that returns `result`, or −inf in place of NaN."""
         lines = [f"{name} = {expression}" for expression, name in self.names.items()]
         lines.append(f"return {result} if {result} == {result} else -np.inf")
-        namespace, keys = {"np": np, "carray": numba.carray}, []
+        namespace, keys = {"__name__": __name__, "np": np, "carray": numba.carray}, []
         for name, node in self.functions.values():
             namespace[name], key = numba_funcify_and_cache_key(node.op, node=node)
             keys.append(key)

@@ -220,7 +220,8 @@ def _row_by_row(op: Op, signature: str, node: Apply, trace: Trace, takes_rows: b
 
 @rule.register(OpFromGraph)
 def _inline(op: OpFromGraph, node: Apply, trace: Trace) -> list[Variable]:
-    return clone_replace(op.inner_outputs, dict(zip(op.inner_inputs, node.inputs, strict=True)))
+    inner = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph  # PyTensor 3
+    return clone_replace(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
 
 
 @rule.register(Softmax)

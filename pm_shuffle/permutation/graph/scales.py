@@ -20,7 +20,9 @@ _MOST_DERIVED = 2000  # entries of a deterministic that is reported beside the p
 class Scales:
     def __init__(self, model: Model, pairings: Sequence[TensorVariable]) -> None:
         named = [each for each in model.unobserved_RVs if each not in pairings]
-        self.graphs = dict(zip((x.name for x in named), model.replace_rvs_by_values(named), strict=True))
+        self.graphs = dict(
+            zip((x.name for x in named), model.replace_rvs_by_values(named), strict=True)
+        )
         self.derived = {each.name for each in model.deterministics}
         self.pairings = {model.rvs_to_values[each] for each in pairings}
 
@@ -47,7 +49,8 @@ class Scales:
             self._reported = [
                 name
                 for name, graph in self.graphs.items()
-                if sizes.get(name, 0) <= _MOST_DERIVED and self.pairings.isdisjoint(ancestors([graph]))
+                if sizes.get(name, 0) <= _MOST_DERIVED
+                and self.pairings.isdisjoint(ancestors([graph]))
             ]
             self._constrain = PointFunction([self.graphs[name] for name in self._reported], _MODE)
         return dict(zip(self._reported, map(np.array, self._constrain(point)), strict=True))

@@ -87,7 +87,11 @@ class Scorer:
 
     def __getstate__(self) -> dict[str, Any]:
         """An address means nothing in another process."""
-        return {k: v for k, v in vars(self).items() if k not in ("likelihood", "last", "tables", "chunks")}
+        return {
+            k: v
+            for k, v in vars(self).items()
+            if k not in ("likelihood", "last", "tables", "chunks")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

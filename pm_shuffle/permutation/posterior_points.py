@@ -1,0 +1,42 @@
+"""Walk through a trace's draws as points of the model, with each one's pair scores."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from pymc import Model, modelcontext
+
+from pm_shuffle.permutation.arrays.likelihood import Likelihood
+from pm_shuffle.permutation.graph.compiled import compile_model
+from pm_shuffle.permutation.traces import as_groups, pairing_draws
+
+
+class ScoredDraws:
+    def __init__(self, result: Any, model: Model | None, var_name: str | None, job: str) -> None:
+        self.model = modelcontext(model)
+        self.compiled = compile_model(self.model)
+        self.groups = as_groups(result)
+        self.draws = pairing_draws(result, var_name)
+        conditional = self.compiled.conditionals.get(self.draws.name)
+        if conditional is None or conditional.structure.n != self.draws.n:
+            raise ValueError(f"The result's `{self.draws.name}` is not a pairing of this model.")
+        if conditional.scorer is None:
+            raise ValueError(
+                f"{job} needs a likelihood that sums over rows, but {conditional.why_slow}."
+            )
+        self.scorer, self.structure = conditional.scorer, conditional.structure
+
+    def spread(self, most: int) -> Iterator[tuple[np.ndarray, Likelihood, np.ndarray]]:
+        """The pairing, the likelihood and gamma, at up to `most` evenly spaced draws."""
+        posterior, count = self.groups["posterior"], len(self.draws)
+        variables = {
+            x.name: (posterior[x.name].variable.transpose("chain", "draw", ...), x.dtype)
+            for x in self.model.free_RVs
+            if x.name in posterior
+        }
+        for number in np.linspace(0, count - 1, min(most, count)).round().astype(int):
+            place = divmod(number, posterior.sizes["draw"])
+            draw = {
+                name: np.array(x[place].values, dtype) for name, (x, dtype) in variables.items()
+            }
+            yield draw[self.draws.name], *self.scorer(self.compiled.scales.unconstrain(draw))
