@@ -1,0 +1,123 @@
+import pickle
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import optimize, special
+
+import pm_shuffle as pms
+from tests.permutation.models import QUIET, block_terms, line_model, shuffled_line
+from tests.permutation.reference import all_pairings
+
+
+def fit(model=None, **options):
+    return pms.mcem(model, random_seed=1, progressbar=False, **options)
+
+
+def exact_maximum(function, start):
+    """The maximum, and standard errors from second differences."""
+    best = optimize.minimize(lambda x: -function(x), start, method="Nelder-Mead", tol=1e-8).x
+    steps = 1e-3 * np.eye(len(best))
+    hessian = [
+        [sum(a * b * function(best + a * u + b * v) for a in (1, -1) for b in (1, -1)) for u in steps]
+        for v in steps
+    ]
+    return best, np.sqrt(np.diag(np.linalg.inv(-np.array(hessian) / 4e-6)))
+
+
+@pytest.mark.parametrize(("blocks", "tolerance"), [(40, 0.05), (5000, 0.2)])
+def test_estimates_and_errors_match_the_exact_likelihood(blocks, tolerance):
+    rng, labels = np.random.default_rng(0), np.arange(4 * blocks) // 4
+    x = rng.normal(size=4 * blocks)
+    pairing = pm.draw(pms.HammingPermutation.dist(blocks=labels, gamma=1.0), random_seed=rng)
+    y = 1.5 * x[pairing] + rng.normal(size=len(x))
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", blocks=labels, gamma=pm.Flat("gamma"))
+        pm.Normal("y", (pm.Flat("slope") * x)[perm], pm.HalfFlat("sigma"), observed=y)
+        found = fit(tolerance=tolerance)
+    best, errors = exact_maximum(
+        lambda each: special.logsumexp(block_terms(x, y, 4, *each), axis=1).sum(), [1.5, 1, 1]
+    )
+    assert found.converged
+    for name, value, error in zip(("slope", "sigma", "gamma"), best, errors, strict=True):
+        assert found.params[name] == pytest.approx(value, abs=4 * tolerance * error)
+        assert found.standard_errors[name] == pytest.approx(error, rel=0.15)
+
+
+def test_a_matching_is_fitted_to_its_exact_maximum():
+    rng = np.random.default_rng(1)
+    x, y, scores = np.array([-1, 0.2, 1.4]), np.array([2.2, -2.5, 0.3, 0.9]), rng.normal(1, 1, (4, 3))
+    with pm.Model():
+        match = pms.Matching("match", scores)
+        pm.Normal("y", pt.concatenate([pm.Normal("slope", 1.5, 0.5) * x, [0.0]])[match], observed=y)
+        found = fit()
+    pairings = all_pairings(4, 3)
+    prior = np.pad(scores, [(0, 0), (0, 1)])[range(4), pairings].sum(axis=1)
+
+    def posterior(slope):
+        errors = y - slope * np.append(x, 0)[pairings]
+        return special.logsumexp(prior - (errors**2).sum(axis=1) / 2) - 2 * (slope[0] - 1.5) ** 2
+
+    best, error = exact_maximum(posterior, [1.5])
+    assert found.params["slope"] == pytest.approx(best[0], abs=0.1 * error[0])
+    assert pms.match_probabilities(found).shape == (4, 3)
+
+
+def test_a_fit_feeds_the_results_the_sampler_and_arviz(line):
+    found, posterior = pickle.loads(pickle.dumps(fit(line["model"]))), line["trace"]["posterior"]
+    assert found.converged
+    assert found.params["slope"] == fit(line["model"]).params["slope"]
+    assert found.history["slope"].iloc[-1] == found.params["slope"]
+    assert found.standard_errors["slope"] == pytest.approx(float(posterior["slope"].std()), rel=0.2)
+    gaps = pms.mismatch_probabilities(found) - pms.mismatch_probabilities(line["trace"])
+    assert abs(gaps).max() < 0.15
+    assert sorted(pms.best_match(found)) == list(range(200))
+    summary = az.summary(found.to_inference_data(), var_names=["slope"], round_to=4)
+    assert summary["sd"].item() == pytest.approx(found.standard_errors["slope"], rel=0.15)
+    trace = pm.sample(20, tune=20, chains=1, model=line["model"], initvals=found.initvals, **QUIET)
+    assert abs(trace["posterior"]["slope"] - found.params["slope"]).max() < 0.7
+
+
+def test_it_says_when_it_has_not_converged(line, caplog):
+    assert not fit(line["model"], max_iterations=1, tolerance=1e-3).converged
+    assert "did not converge" in caplog.text
+
+
+def test_the_baselines_overfit_as_the_talk_says():
+    x, y, _ = shuffled_line(100)
+    model = line_model(x, y, lambda: pms.HammingPermutation("perm", 100, mismatch_rate=0.2))
+    joint, uniform, talk, ours = (fit(model, method=x) for x in ("joint", "uniform", "talk", "mcem"))
+    sorted_slope = np.sort(x) @ np.sort(y) / (x @ x)
+    assert joint.params["slope"] == pytest.approx(sorted_slope, rel=1e-3)
+    assert joint.params["sigma"] < 0.5 * ours.params["sigma"]
+    assert uniform.params["sigma"] < 0.8 * ours.params["sigma"]
+    assert talk.params["slope"] == pytest.approx(ours.params["slope"], abs=0.2)
+
+
+def test_a_clean_file_gives_the_plain_fit():
+    x, y, _ = shuffled_line(500, rate=0, noise=0.3)
+    found = fit(line_model(x, y))
+    assert found.converged
+    assert found.params["rate"] < 0.005
+    assert found.params["slope"] == pytest.approx(x @ y / (x @ x), abs=0.003)
+
+
+GROUP = np.arange(12) % 3
+
+
+@pytest.mark.parametrize(
+    ("mean", "message"),
+    [
+        (lambda: pm.Normal("a", 0, pm.HalfNormal("s"), shape=3)[GROUP], "`a`.*`s`.*pm.sample"),
+        (lambda: (pm.Normal("z", shape=3) * pm.HalfNormal("s"))[GROUP], "`z`.*`s`.*pm.sample"),
+        (lambda: pm.HalfNormal("s") * pm.Normal("z", shape=3)[GROUP], "`z`.*`s`.*pm.sample"),
+        (lambda: pm.Poisson("k", 3) * GROUP, "discrete.*`k`"),
+        (lambda: pm.Normal("b", shape=2000)[GROUP], "1,000 parameters"),
+    ],
+)
+def test_models_without_a_useful_maximum_are_refused(mean, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        pm.Normal("y", mean()[pms.HammingPermutation("p", 12, gamma=2)], observed=np.ones(12))
+        fit(compile_kwargs={"mode": "FAST_COMPILE"})

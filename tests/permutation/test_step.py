@@ -1,0 +1,165 @@
+import logging
+import subprocess
+import sys
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+import xarray as xr
+from scipy import special, stats
+
+import pm_shuffle as pms
+from tests.permutation.models import QUIET, line_model, shuffled_line
+from tests.permutation.reference import all_pairings
+
+
+def z_score(draws, truth):
+    data = xr.Dataset({"x": (("chain", "draw"), np.asarray(draws, float))})
+    return (draws.mean() - truth) / float(az.mcse(data)["x"])
+
+
+def test_the_whole_chain_matches_enumeration():
+    """The slope is integrated in closed form, and gamma on a grid."""
+    x, y = np.array([-1.2, -0.3, 0.2, 0.9, 1.5]), np.array([1.1, -0.5, 0.4, 1.3, -1.4])
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", 5, gamma=pm.Normal("gamma", 1, 1))
+        pm.Normal("y", (pm.Normal("slope", 0.5, 1) * x)[perm], 0.7, observed=y)
+        posterior = pm.sample(4000, tune=300, chains=2, random_seed=1, **QUIET)["posterior"]
+    pairings, grid = all_pairings(5), np.linspace(-5, 7, 601)
+    precision, pull = 1 + x @ x / 0.49, 0.5 + x[pairings] @ y / 0.49
+    logs = special.log_softmax(np.outer(grid, (pairings == range(5)).sum(axis=1)), axis=1)
+    law = special.softmax(logs + stats.norm.logpdf(grid, 1)[:, None] + pull**2 / precision / 2)
+    by_pairing, drawn = law.sum(axis=0), posterior["perm"].values
+    scores = [
+        z_score(posterior["slope"].values, by_pairing @ pull / precision),
+        z_score(posterior["gamma"].values, law.sum(axis=1) @ grid),
+        *(z_score(drawn[..., i] == j, by_pairing @ (pairings[:, i] == j)) for i, j in np.ndindex(5, 5)),
+    ]
+    assert np.abs(scores).max() < 4.5  # a false alarm in 5,000 runs
+
+
+def test_statistics_describe_the_draws(line):
+    drawn, found = line["trace"]["posterior"]["perm"].values, line["trace"]["sample_stats"]
+    np.testing.assert_array_equal(found["perm_mismatches"], (drawn != range(200)).sum(axis=2))
+    np.testing.assert_allclose(found["perm_moved"][:, 1:], (np.diff(drawn, axis=1) != 0).mean(axis=2))
+    assert 0 < found["perm_acceptance"].min() <= found["perm_acceptance"].max() < 1
+    assert line["trace"]["posterior"]["perm"].dims == ("chain", "draw", "row")
+
+
+@pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
+def test_a_seed_gives_the_same_draws_on_several_cores(line, context):
+    options = QUIET | {"cores": 2, "mp_ctx": context, "model": line["model"], "random_seed": 1}
+    found = pm.sample(50, tune=300, chains=2, **options)["posterior"]
+    for name in ("perm", "slope"):
+        np.testing.assert_array_equal(found[name], line["trace"]["posterior"][name][:, :50])
+
+
+def test_predictive_draws_follow_the_pairing(line):
+    posterior = line["trace"]["posterior"]
+    with line["model"]:
+        prior = pm.sample_prior_predictive(300, random_seed=1)["prior"]
+        again = pm.sample_posterior_predictive(line["trace"], var_names=["y"], progressbar=False, random_seed=1)
+    shares = (prior["perm"].values != range(200)).mean(axis=2)
+    assert np.corrcoef(shares.ravel(), prior["rate"].values.ravel())[0, 1] > 0.8
+    mean = posterior["slope"].values[..., None] * line["x"][posterior["perm"].values]
+    errors = (again["posterior_predictive"]["y"].values - mean) / posterior["sigma"].values[..., None]
+    assert errors.std() == pytest.approx(1, abs=4.5 / np.sqrt(2 * errors.size))
+
+
+def test_a_saved_trace_opens_in_a_new_process(line, tmp_path):
+    line["trace"].to_netcdf(tmp_path / "trace.nc")
+    script = "import arviz, pm_shuffle; print(pm_shuffle.best_match(arviz.from_netcdf('trace.nc')).tolist())"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert output.strip() == str(pms.best_match(line["trace"]).tolist())
+
+
+def test_new_data_reach_the_step():
+    x, y, _ = shuffled_line(200, noise=0.05)
+    with line_model(x, y):
+        step = pms.PermutationStep()
+        _, y, pairing = shuffled_line(200, rate=0.1, noise=0.05)
+        pm.set_data({"data": y})
+        trace = pm.sample(100, tune=200, chains=1, step=step, random_seed=1, **QUIET)
+    assert (pms.best_match(trace) == pairing).mean() > 0.93
+
+
+def test_the_default_start_finds_the_main_mode_of_a_strong_signal():
+    rng = np.random.default_rng(0)
+    X, blocks = rng.normal(size=(500, 10)), np.arange(500) // 50
+    beta = 3 * (raw := rng.normal(size=10)) / np.linalg.norm(raw)
+    pairing = pm.draw(pms.HammingPermutation.dist(blocks=blocks, mismatch_rate=0.5), random_seed=rng)
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", blocks=blocks, mismatch_rate=0.5)
+        mean = pt.exp(X @ pm.Normal("beta", 0, 5, shape=10))
+        pm.Poisson("y", mean[perm], observed=rng.poisson(np.exp(X @ beta))[pairing])
+        drawn = pm.sample(100, tune=200, chains=2, random_seed=1, **QUIET)["posterior"]["beta"]
+    assert np.linalg.norm(drawn.mean("draw") - beta, axis=1).max() < 0.04 * 3
+
+
+def test_chains_start_apart_unless_values_are_given(line):
+    def first_points(**initvals):
+        model, points = line["model"], []
+        start = model.initial_point() | initvals
+        step = pms.PermutationStep(model=model, initial_point=start)
+        for seed in range(20):
+            step.reset_tuning()
+            step.rng = np.random.default_rng(seed)
+            points.append(step.step(start)[0]["slope"])
+        return np.array(points)
+
+    assert first_points().std() > 0.8 * line["trace"]["posterior"]["slope"].std()
+    assert (first_points(slope=np.array(-2.0)) == -2).all()
+
+
+def test_a_weak_slope_on_a_full_shuffle_stays_uncertain():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=50)
+    y = rng.permutation(0.3 * x + rng.normal(size=50))
+    model = line_model(x, y, lambda: pms.BlockPermutation("perm", [0] * 50))
+    slope = pm.sample(1000, tune=300, chains=2, model=model, random_seed=1, **QUIET)["posterior"]["slope"]
+    assert 0.15 < (slope > 0).mean() < 0.85
+
+
+def test_a_stuck_chain_is_reported_and_a_certain_one_is_not(caplog):
+    cycle = np.where(np.eye(3) + np.roll(np.eye(3), 1, axis=1), 0, -np.inf)
+    for scores, stuck in ((cycle, True), (30 * np.eye(3), False)):
+        caplog.clear()
+        with pm.Model(), caplog.at_level(logging.WARNING, "pymc"):
+            pms.Permutation("perm", scores)
+            pm.sample(100, tune=10, chains=1, step=pms.PermutationStep(moves="blind"), **QUIET)
+        assert ("has not moved" in caplog.text) == stuck
+
+
+def test_a_large_file_is_pointed_to_our_sampler(caplog):
+    with pm.Model(), caplog.at_level(logging.WARNING, "pymc"):
+        pms.HammingPermutation("perm", 100_000, mismatch_rate=0.1)
+        pms.PermutationStep()
+    assert "0.4 MB" in caplog.text
+    assert "pm_shuffle.sample" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("prior", "length", "message"),
+    [
+        (lambda: pms.HammingPermutation("p", 4, gamma=1), 3, "length 3, but it pairs 4"),
+        (lambda: pms.HammingPermutation("p", 4, gamma=1), 5, "length 5, but it pairs 4"),
+        (lambda: pms.Matching("p", np.zeros((4, 6))), 6, "needs 7.*unmatched"),
+    ],
+)
+def test_an_array_of_the_wrong_length_is_refused(prior, length, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        pm.Normal("y", pm.Data("x", np.ones(length))[prior()], observed=np.zeros(4))
+        pm.sample(10, **QUIET)
+
+
+def test_bad_initial_values_and_nan_covariates_are_named():
+    with pm.Model():
+        perm = pms.HammingPermutation("p", 3, gamma=1)
+        pm.Normal("y", pm.Data("x", [0.0, 1.0, 2.0])[perm], observed=np.zeros(3))
+        with pytest.raises(ValueError, match=r"initvals.*rows 0, 1"):
+            pm.sample(10, initvals={"p": [1, 1, 2]}, **QUIET)
+        pm.set_data({"x": [0, 1, np.nan]})
+        with pytest.raises(ValueError, match="row 2 is zero or NaN"):
+            pm.sample(10, **QUIET)
