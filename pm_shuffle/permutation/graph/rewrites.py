@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from pytensor import shared
-from pytensor.compile import optdb
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
+from pytensor.tensor.rewriting.basic import register_canonicalize
 
 from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of, is_all
 from pm_shuffle.permutation.graph.ops import PairingScore
@@ -27,11 +26,14 @@ def _is_pairing(graph: FunctionGraph, variable: Variable) -> bool:
     )
 
 
+@register_canonicalize
 @node_rewriter([Dot, Blockwise])
 def gather_after_product(graph: FunctionGraph, node: Apply) -> list[TensorVariable] | None:
     """X[perm] @ beta -> (X @ beta)[perm], which copies a vector in place of the matrix."""
     gather = node.inputs[0].owner
-    if not isinstance(getattr(node.op, "core_op", node.op), Dot) or node.outputs[0].ndim != 2:
+    # With several columns, PyTensor 3 would undo it, and the two would never stop.
+    one_column = node.outputs[0].type.shape[1:] == (1,)
+    if not isinstance(getattr(node.op, "core_op", node.op), Dot) or not one_column:
         return None
     if gather is None or not isinstance(gather.op, GATHERS) or gather.inputs[0].ndim != 2:
         return None
@@ -40,14 +42,7 @@ def gather_after_product(graph: FunctionGraph, node: Apply) -> list[TensorVariab
         return None
     if pairing.ndim != 1 or not _is_pairing(graph, pairing):
         return None
-    product = node.op(gather.inputs[0], node.inputs[1])
-    return [product[:, 0][pairing][:, None] if product.type.shape[1] == 1 else product[pairing]]
-
-
-# One pass after PyTensor's own, some of which do the opposite. PyMC runs it before differentiating.
-optdb.register(
-    "gather_after_product", in2out(gather_after_product), "canonicalize", "fast_run", position=1.55
-)
+    return [node.op(gather.inputs[0], node.inputs[1]).squeeze(1)[pairing][:, None]]
 
 
 def share_data(outputs: Sequence[TensorVariable]) -> list[TensorVariable]:
