@@ -66,6 +66,22 @@ class Encoding:
         """The number of levels of each item."""
         return np.array([len(levels) for levels in self.levels.values()])
 
+    def with_sizes(self, sizes: np.ndarray) -> "Encoding":
+        """Add levels that nobody chose at the top of each scale, or refuse one that is too long."""
+        result = {}
+        for (item, levels), size in zip(self.levels.items(), sizes, strict=True):
+            top = levels[-1]
+            if len(levels) > size:
+                raise ValueError(
+                    f"Item {item!r} has the value {top!r} at the top of its levels {levels}, "
+                    f"but its cutpoints allow only {size} levels."
+                )
+            steps = range(1, size - len(levels) + 1)
+            result[item] = levels + [
+                f"{top} + {k}" if isinstance(top, str) else top + k for k in steps
+            ]
+        return Encoding(result, self.missing)
+
     def encode_column(self, item: Any, column: pd.Series) -> np.ndarray:
         """Return the codes of one item's answers."""
         known = {_key(level): code for code, level in enumerate(self.levels[item])}

@@ -7,8 +7,10 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
+import pytensor.tensor as pt
 from numba import njit
-from pytensor.graph.basic import Apply
+from pytensor.gradient import DisconnectedType, grad_undefined
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
@@ -30,6 +32,28 @@ class KernelOp(Op):
         results = self.kernel()(*inputs)
         for output, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             output[0] = np.asarray(result)
+
+
+class ScalarKernelOp(KernelOp):
+    """A kernel that returns a number, and then its gradient in each of the leading inputs."""
+
+    n_parameters: int
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        gradients = [value.type() for value in inputs[: self.n_parameters]]
+        return Apply(self, list(inputs), [pt.dscalar(), *gradients])
+
+    def infer_shape(self, *args: Any) -> list[Any]:
+        return [(), *args[-1][: self.n_parameters]]
+
+    def pullback(self, inputs: list[Any], outputs: list[Any], cotangents: list[Any]) -> list[Any]:
+        if not all(isinstance(each.type, DisconnectedType) for each in cotangents[1:]):
+            raise NotImplementedError(f"{type(self).__name__} has no second derivative.")
+        rest = range(self.n_parameters, len(inputs))
+        undefined = [grad_undefined(self, index, inputs[index]) for index in rest]
+        return [cotangents[0] * gradient for gradient in outputs[1:]] + undefined
+
+    L_op = pullback
 
 
 @register_funcify_default_op_cache_key(KernelOp)

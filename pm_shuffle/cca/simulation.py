@@ -9,6 +9,9 @@ from pm_shuffle.cca.copula import frank_partner
 
 FAMILIES = ("frank", "gaussian")
 
+# A graph's item_factor, edge_items and is_reversed, and whether its edges are Gaussian.
+Structure = tuple[np.ndarray, np.ndarray, np.ndarray, bool]
+
 
 def check_family(family: str) -> None:
     """Refuse an unknown family of edges."""
@@ -17,7 +20,7 @@ def check_family(family: str) -> None:
 
 
 @njit(cache=True, error_model="numpy")
-def draw_given_predictor(
+def _draw_frank(
     rng: np.random.Generator,
     predictor: np.ndarray,
     cutpoints: np.ndarray,
@@ -31,8 +34,6 @@ def draw_given_predictor(
     draws to the power h, which is uniform again.
     """
     n_rows, n_items = predictor.shape
-    if not n_items == len(cutpoints) == len(is_reversed) or len(dependence) != len(edge_items):
-        raise ValueError("The parameters need one entry for each item, or for each edge.")
     codes = np.zeros((n_rows, n_items), dtype=np.int32)
     degree, largest = np.zeros(n_items), np.empty(n_items)
     for item in edge_items.flat:
@@ -55,7 +56,7 @@ def draw_given_predictor(
 
 
 @njit(cache=True)
-def categorize(responses: np.ndarray, cutpoints: np.ndarray) -> np.ndarray:
+def _categorize(responses: np.ndarray, cutpoints: np.ndarray) -> np.ndarray:
     """Return the number of each item's cutpoints that lie below its continuous response."""
     codes = np.zeros(responses.shape, dtype=np.int32)
     for row, item in np.ndindex(responses.shape):
@@ -64,20 +65,51 @@ def categorize(responses: np.ndarray, cutpoints: np.ndarray) -> np.ndarray:
     return codes
 
 
+@njit(cache=True)
 def residual_correlation(
     edge_items: np.ndarray, is_reversed: np.ndarray, dependence: np.ndarray
 ) -> np.ndarray:
     """Return the residuals' correlation matrix under Gaussian edges, in the user's coding."""
-    first, second = edge_items.T
     matrix = np.eye(len(is_reversed))
-    signed = np.where(is_reversed[first] == is_reversed[second], dependence, -dependence)
-    matrix[first, second] = matrix[second, first] = signed
+    for edge in range(len(edge_items)):
+        first, second = edge_items[edge, 0], edge_items[edge, 1]
+        sign = 1 if is_reversed[first] == is_reversed[second] else -1
+        matrix[first, second] = matrix[second, first] = sign * dependence[edge]
     return matrix
 
 
+@njit(cache=True)
 def draw_correlated(rng: np.random.Generator, n_rows: int, corr: np.ndarray) -> np.ndarray:
     """Draw rows of standard normal variables with the given correlation matrix."""
-    return rng.standard_normal((n_rows, len(corr))) @ np.linalg.cholesky(corr).T
+    root = np.linalg.cholesky(corr)
+    result = np.zeros((n_rows, len(corr)))
+    for row, source in np.ndindex(result.shape):
+        noise = rng.standard_normal()
+        for column in range(source, len(corr)):
+            result[row, column] += root[column, source] * noise
+    return result
+
+
+@njit(cache=True)
+def draw_given_latent(
+    rng: np.random.Generator,
+    latent: np.ndarray,
+    slope: np.ndarray,
+    cutpoints: np.ndarray,
+    dependence: np.ndarray,
+    structure: Structure,
+) -> np.ndarray:
+    """Draw a row of codes for each row of ``latent``."""
+    item_factor, edge_items, is_reversed, gaussian = structure
+    if not len(slope) == len(cutpoints) == len(item_factor) or len(dependence) != len(edge_items):
+        raise ValueError("The parameters need one entry for each item, or for each edge.")
+    predictor = np.empty((len(latent), len(slope)))
+    for row, item in np.ndindex(predictor.shape):
+        predictor[row, item] = slope[item] * latent[row, item_factor[item]]
+    if not gaussian:
+        return _draw_frank(rng, predictor, cutpoints, dependence, edge_items, is_reversed)
+    corr = residual_correlation(edge_items, is_reversed, dependence)
+    return _categorize(predictor + draw_correlated(rng, len(latent), corr), cutpoints)
 
 
 def draw_answers(
@@ -91,15 +123,10 @@ def draw_answers(
     dependence: np.ndarray,
     family: str = "frank",
 ) -> np.ndarray:
-    """Draw a row of codes for each row of ``latent``.
+    """Call `draw_given_latent` with arrays of any layout.
 
     A binary item's one cutpoint is minus its intercept.
     """
-    predictor = latent.take(item_factor, axis=1) * slope
-    cutpoints, dependence = np.array(cutpoints, float, order="C"), np.array(dependence, float)
-    if family == "gaussian":
-        corr = residual_correlation(edge_items, is_reversed, dependence)
-        codes = categorize(predictor + draw_correlated(rng, len(latent), corr), cutpoints)
-    else:
-        codes = draw_given_predictor(rng, predictor, cutpoints, dependence, edge_items, is_reversed)
-    return codes.astype(np.int8)
+    arrays = [np.array(each, float, order="C") for each in (latent, slope, cutpoints, dependence)]
+    structure = item_factor, edge_items, is_reversed, family == "gaussian"
+    return draw_given_latent(rng, *arrays, structure).astype(np.int8)

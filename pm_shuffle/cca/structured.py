@@ -1,52 +1,32 @@
 """The exact law of a questionnaire's answers, given its factors."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from numba import njit
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import Discrete, _support_point
+from pymc.distributions.distribution import Discrete
 from pymc.logprob.abstract import _logprob
-from pytensor.graph.basic import Constant, Variable
-from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
-from pytensor.tensor.random.op import RandomVariable
+from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.cca.answers import Answers, read_answers
+from pm_shuffle.cca.answers_rv import AnswersRV
 from pm_shuffle.cca.copula import MAX_DEPENDENCE
 from pm_shuffle.cca.elimination import plan_circuit
 from pm_shuffle.cca.encoding import Declared
 from pm_shuffle.cca.exact_op import ExactLogp
 from pm_shuffle.cca.graph import ItemGraph
-from pm_shuffle.cca.kernel_op import source_version
 from pm_shuffle.cca.parameters import (
     are_ordered,
     as_cutpoints,
     as_dependence,
     as_parameter,
     known_shape,
+    level_counts,
     scale_size,
     without_row_axes,
 )
-from pm_shuffle.cca.simulation import draw_given_predictor
-
-
-class AnswersRV(RandomVariable):
-    """Rows of answers to the items of a graph."""
-
-    __props__: tuple[str, ...] = (*RandomVariable.__props__, "graph")
-    dtype = "int32"
-
-    def __init__(self, *, graph: ItemGraph, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.graph = graph
-
-
-@_support_point.register(AnswersRV)
-def _lowest_answers(op: AnswersRV, rv: TensorVariable, *inputs: Variable) -> TensorVariable:
-    return pt.zeros(rv.shape, dtype=rv.dtype)
 
 
 class StructuredCCARV(AnswersRV):
@@ -54,37 +34,12 @@ class StructuredCCARV(AnswersRV):
     signature = "(f),(p),(p,k),(e)->(p)"
     _print_name = ("StructuredCCA", "\\operatorname{StructuredCCA}")
 
-    def rng_fn(self, rng: np.random.Generator, *inputs: Any) -> np.ndarray:
-        latent, slope, cutpoints, dependence, size = inputs
-        predictor = latent[..., self.graph.item_factor] * slope
-        shape = predictor.shape if size is None else (*size, predictor.shape[-1])
-        return draw_given_predictor(
-            rng,
-            np.broadcast_to(predictor, shape).reshape(-1, shape[-1]).copy(),
-            cutpoints.reshape(cutpoints.shape[-2:]).copy(),
-            dependence.flatten(),
-            self.graph.edge_items,
-            self.graph.is_reversed,
-        ).reshape(shape)
+    def draw_factors(self, rng: np.random.Generator, latent: np.ndarray, size: Any) -> np.ndarray:
+        return latent if size is None else np.broadcast_to(latent, (*size, latent.shape[-1]))
 
-
-@numba_core_rv_funcify.register(StructuredCCARV)
-def _compile_draw(op: StructuredCCARV, node: Any) -> tuple[Callable[..., np.ndarray], int]:
-    item_factor, edges, is_reversed = (
-        op.graph.item_factor,
-        op.graph.edge_items,
-        op.graph.is_reversed,
-    )
-
-    @njit
-    def draw(rng: Any, latent: Any, slope: Any, cutpoints: Any, dependence: Any) -> np.ndarray:
-        predictor = np.empty((1, len(item_factor)))
-        for item, factor in enumerate(item_factor):
-            predictor[0, item] = slope[item] * latent[factor]
-        parameters = cutpoints.copy(), dependence.copy(), edges.copy(), is_reversed.copy()
-        return draw_given_predictor(rng, predictor, *parameters)[0]
-
-    return draw, source_version()
+    @staticmethod
+    def draw_row_factors(rng: np.random.Generator, latent: np.ndarray) -> np.ndarray:
+        return latent.copy().reshape(1, -1)
 
 
 @_logprob.register(StructuredCCARV)
@@ -110,14 +65,7 @@ def read_observed(
     """Read the observed answers, and refuse those for which there is no cutpoint."""
     cutpoints = as_cutpoints(graph, parameters.get("intercept"), parameters.get("cutpoints"))
     answers = read_answers(observed, graph.items, scale_size=scale_size(cutpoints), **options)
-    if isinstance(cutpoints, Constant):
-        limits = (cutpoints.data < np.inf).sum(axis=1)
-        for item, top, limit in zip(graph.items, answers.codes.max(axis=0), limits, strict=True):
-            if top > limit:
-                raise ValueError(
-                    f"Item {item!r} has the value {answers.encoding.levels[item][top]!r}, "
-                    f"but its cutpoints allow only {limit + 1} levels."
-                )
+    answers.encoding.with_sizes(level_counts(cutpoints, answers.encoding.n_categories))
     return answers
 
 

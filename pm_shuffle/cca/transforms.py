@@ -1,0 +1,61 @@
+"""Transforms that put a parameter on the scale of its standard error.
+
+They change where a sampler starts and how it first steps, and not the prior.
+"""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.tensor.variable import TensorVariable
+
+# How sharply a parameter of fixed sign bends away from zero.
+_BEND = 6.0
+
+# For each link: the parameter as a function of a free number, the inverse of that function,
+# and the logarithm of its derivative.
+_LINKS: dict[str, Any] = {
+    "logistic": (
+        pt.sigmoid,
+        lambda x: pt.log(x) - pt.log1p(-x),
+        lambda u: -pt.softplus(u) - pt.softplus(-u),
+    ),
+    "tanh": (pt.tanh, pt.arctanh, lambda u: np.log(4) - pt.softplus(2 * u) - pt.softplus(-2 * u)),
+    "sinh": (pt.sinh, pt.arcsinh, lambda u: pt.log(pt.cosh(u))),
+}
+
+
+class Rescaled(Transform):
+    """The parameter is ``unit × link(scale × u)``, for a free vector u.
+
+    Where ``sign`` is ±1, a softplus before the link keeps the parameter on that side of zero.
+    """
+
+    name = "scaled"
+
+    def __init__(
+        self, scale: np.ndarray, link: str, unit: float = 1.0, sign: np.ndarray | None = None
+    ) -> None:
+        self.scale, self.link, self.unit, self.sign = scale, link, unit, sign
+
+    def _inner(self, value: TensorVariable) -> tuple[TensorVariable, Any]:
+        inner, sign = value * self.scale, self.sign
+        if sign is None:
+            return inner, 0.0
+        kept = sign * pt.softplus(_BEND * inner) / _BEND
+        return pt.where(sign, kept, inner), -np.abs(sign) * pt.softplus(-_BEND * inner)
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return self.unit * _LINKS[self.link][0](self._inner(value)[0])
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        inner = _LINKS[self.link][1](value / self.unit)
+        if self.sign is not None:
+            freed = pt.log(pt.expm1(_BEND * self.sign * inner)) / _BEND
+            inner = pt.where(self.sign, freed, inner)
+        return inner / self.scale
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        inner, log_slope = self._inner(value)
+        return pt.log(self.unit * self.scale) + log_slope + _LINKS[self.link][2](inner)
