@@ -34,9 +34,11 @@ class StructuredPrecision:
     Pairs that cannot be tested are integrated out.
     """
 
-    def __init__(self, statistics: PairStatistics, variance: np.ndarray) -> None:
+    def __init__(
+        self, statistics: PairStatistics, variance: np.ndarray, implied: np.ndarray
+    ) -> None:
         self._tables = tables = statistics.tables
-        corr = _score_correlation(statistics)
+        corr = _score_correlation(statistics, implied)
         self._inverse = np.linalg.inv(corr)
         self._scaling = np.linalg.inv(np.eye(len(corr)) + corr * self._inverse)
         self._weight = (1 - corr[tables.pairs] ** 2) / np.sqrt(variance)
@@ -82,13 +84,19 @@ Precision = DiagonalPrecision | StructuredPrecision
 
 # Integrating out untestable pairs takes a number for each of them and each pair.
 _MAX_ABSENT_ENTRIES = 10_000_000
+# At this many rows, the sample and the factor model have an equal say in the pairs' correlation.
+_ROWS_AN_ITEM = 30
 
 
-def joint_precision(statistics: PairStatistics, variance: np.ndarray) -> Precision:
-    """Return the structured weights or, if very many pairs are untestable, the diagonal ones."""
+def joint_precision(statistics: PairStatistics, implied: np.ndarray) -> Precision:
+    """Return the weights for testing the pairs against a factor model's correlations.
+
+    They are the structured ones or, if very many pairs are untestable, the diagonal ones.
+    """
+    variance = statistics.variance_against(implied)
     if (~statistics.tables.testable).sum() * len(variance) > _MAX_ABSENT_ENTRIES:
         return DiagonalPrecision(variance)
-    return StructuredPrecision(statistics, variance)
+    return StructuredPrecision(statistics, variance, implied)
 
 
 def as_dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
@@ -96,7 +104,7 @@ def as_dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def _score_correlation(statistics: PairStatistics) -> np.ndarray:
+def _score_correlation(statistics: PairStatistics, implied: np.ndarray) -> np.ndarray:
     """Correlate the answers' normal scores, where no answer scores the mean.
 
     That shrinks an entry just as missing answers shrink the overlap of two pairs' rows.
@@ -104,8 +112,13 @@ def _score_correlation(statistics: PairStatistics) -> np.ndarray:
     tables = statistics.tables
     density = np.pad(np.exp(-(statistics.thresholds**2) / 2), [(0, 0), (1, 1)])
     scores = -np.diff(density) / np.where(tables.margins > 0, tables.margins, np.inf)
-    scores /= np.sqrt((tables.margins * scores**2).sum(axis=1, keepdims=True))
+    spread = np.sqrt((tables.margins * scores**2).sum(axis=1))
+    scores /= spread[:, None]
     first, second = tables.pairs
     corr = np.einsum("pk,pkl,pl->p", scores[first], tables.joint, scores[second])
-    # The inverse of a sample correlation matrix is too large when rows are few.
-    return tables.square(corr * tables.n_rows / (tables.n_rows + len(scores)), diagonal=1.0)
+    # The inverse of a sample correlation matrix is noisy when rows are few. So lean on the
+    # factor model, weakened by each score's correlation with its normal response.
+    fidelity = spread * tables.margins.sum(axis=1) / np.sqrt(2 * np.pi * tables.n_rows)
+    trust = tables.n_rows / (tables.n_rows + _ROWS_AN_ITEM * len(scores))
+    corr = trust * corr + (1 - trust) * implied * fidelity[first] * fidelity[second]
+    return tables.square(corr, diagonal=1.0)

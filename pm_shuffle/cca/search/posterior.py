@@ -5,28 +5,27 @@ effects. Each round makes the factors' part linear, integrates its parameters ou
 effects, and moves the point of linearisation to the posterior mean.
 """
 
-import numpy as np
-from scipy.special import expit
+from collections.abc import Callable
 
-from pm_shuffle.cca.pair_fit import PairFit
+import numpy as np
+
 from pm_shuffle.cca.pair_precision import as_dense, joint_precision
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
-from pm_shuffle.cca.search.spike_and_slab import Slab, sample_effects, weigh_effect
+from pm_shuffle.cca.search.spike_and_slab import SPREAD, lone_probabilities, sample_effects
 
-_WARM_ROUNDS, _WARM_SWEEPS = (5, 20), 60
+_WARM_ROUNDS, _WARM_SWEEPS = 30, 60
+_CLIPPED_ROUNDS, _CLIP = 3, 0.8
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 300
+_COOLING = 0.6
+# The standard deviation of the slight residual correlations that are no edges, at most.
+_BACKGROUND = 0.05
 
 
 def posterior_search(problem: Problem) -> Outcome:
     """Keep the edges that are more likely than not, the largest effects first."""
-    chain = _Chain(problem.plain, problem.rng)
-    for index in range(_WARM_ROUNDS[1]):
-        before = chain.dispersion
-        chain.advance(_WARM_SWEEPS)
-        problem.report(f"warming up, about {chain.probability.sum():.0f} edges")
-        if index + 1 >= _WARM_ROUNDS[0] and chain.dispersion > 0.9 * before:
-            break
+    chain = _Chain(problem)
+    chain.warm_up(problem.report)
     kept = []
     for index in range(_KEPT_ROUNDS):
         chain.advance(_KEPT_SWEEPS)
@@ -46,16 +45,30 @@ def posterior_search(problem: Problem) -> Outcome:
 class _Chain:
     """The sampler's state between rounds."""
 
-    def __init__(self, plain: PairFit, rng: np.random.Generator) -> None:
-        statistics, self.vector, self.rng = plain.model.statistics, plain.vector, rng
+    def __init__(self, problem: Problem) -> None:
+        plain, self.rng = problem.plain, problem.rng
+        self.background = min(problem.min_effect / 2, _BACKGROUND)
+        statistics, self.vector = plain.model.statistics, plain.vector
         self.model = PooledModel(statistics, plain.model.graph)
-        variance = statistics.variance_against(self.model.common(self.vector)[0])
-        self.precision = joint_precision(statistics, variance)
-        n_pairs, self.n_items = len(variance), len(plain.slope)
+        self.precision = joint_precision(statistics, self.model.common(self.vector)[0])
+        n_pairs, self.n_items = len(statistics.variance), len(plain.slope)
         self.probability, self.effect = np.zeros((2, n_pairs))
-        self.signs = np.zeros(n_pairs, dtype=np.int64)
-        self.slab = Slab(0.3, 0.15, 0.5 / self.n_items, 0.5 / self.n_items)
+        self.kinds = np.zeros(n_pairs, dtype=np.int64)
         self.dispersion = np.inf
+
+    def warm_up(self, report: Callable[[str], None]) -> None:
+        """Run short rounds until the slopes and the dispersion have settled."""
+        for index in range(_WARM_ROUNDS):
+            if index < _CLIPPED_ROUNDS:
+                # A strong edge drives its items' loadings toward ±1, where steps are tiny.
+                loading, rest = np.split(self.vector, [self.n_items])
+                self.vector = np.append(loading.clip(-_CLIP, _CLIP), rest)
+            dispersion, slope = self.dispersion, self.model.natural(self.vector)[0]
+            self.advance(_WARM_SWEEPS)
+            report(f"warming up, about {self.probability.sum():.0f} edges")
+            moved = np.abs(self.model.natural(self.vector)[0] - slope).max()
+            if index > _CLIPPED_ROUNDS and self.dispersion > 0.9 * dispersion and moved < 0.1:
+                return
 
     def advance(self, n_sweeps: int) -> None:
         """Run one round."""
@@ -69,7 +82,7 @@ class _Chain:
         turn, scale = direction[first] * direction[second], model.residual_scale(self.vector)
         left = misfit - scale * self.effect
         pulled = self.precision.times(left)
-        self._update_dispersion(left @ pulled)
+        self._update_dispersion(left @ pulled, scale)
         heat = 1 / self.dispersion
 
         # Integrate out the loadings and factor correlations.
@@ -91,23 +104,20 @@ class _Chain:
             self.rng,
             block,
             score[chosen],
-            self.signs[chosen],
-            self.slab,
+            self.kinds[chosen],
             n_sweeps=n_sweeps,
             prior_zeros=self.n_items + testable.sum() - len(chosen),
             capacity=min(len(chosen), 3 * self.n_items),
         )
-        self.slab, self.signs[chosen] = run.slab, run.signs
+        self.kinds[chosen] = run.kinds
         self.effect = np.zeros(len(misfit))
         self.effect[chosen] = turn[chosen] * run.effect
-        self.probability = np.zeros(len(misfit))
-        self.probability[chosen] = run.probability
 
         shift = scale * self.effect
         gradient -= heat * weighted.T @ shift
         score = unit * (heat * self.precision.times(misfit - shift) - response @ gradient)
-        for pair in np.setdiff1d(np.flatnonzero(testable), chosen):
-            self.probability[pair] = expit(weigh_effect(diagonal[pair], score[pair], run.slab)[0])
+        self.probability = lone_probabilities(diagonal, score, run.odds) * testable
+        self.probability[chosen] = run.probability
 
         step = inverse @ gradient
         while model.penalty(self.vector + 1.5 * step) is None:
@@ -116,23 +126,25 @@ class _Chain:
         self.effect = shift / model.residual_scale(self.vector)
         self.model = model.relearn(self.vector, inverse.diagonal())
 
-    def _update_dispersion(self, chi_square: float) -> None:
+    def _update_dispersion(self, chi_square: float, scale: np.ndarray) -> None:
         """Scale the covariance up by as much as the misfit clearly exceeds sampling error.
 
         At first that anneals the search. In the end it keeps the many slight misfits of real
-        questionnaires from each becoming an edge.
+        questionnaires from each becoming an edge, and is no more than effects below the floor
+        would explain.
         """
         used = self.model.n_shared + self.probability.sum()
         spare = max(self.model.tables.testable.sum() - used, 1)
         excess = chi_square / spare / (1 + 2 * np.sqrt(2 / spare))
-        self.dispersion = max(1.0, excess)
+        slight = 1 + self.background**2 * np.mean(self.precision.diagonal * scale**2)
+        self.dispersion = max(1.0, min(excess, max(slight, _COOLING * self.dispersion)))
 
     def _candidates(self, diagonal: np.ndarray, left_score: np.ndarray) -> np.ndarray:
         """Return the pairs worth sampling, in an order that ignores the items' order and keying."""
         statistics = self.model.statistics
-        promise = left_score**2 / (diagonal + self.slab.spread**-2)
+        promise = left_score**2 / (diagonal + SPREAD**-2)
         promise += 1e3 * self.probability * (self.probability > 0.02)
-        promise[self.signs != 0] = np.inf
+        promise[self.kinds != 0] = np.inf
         testable = np.flatnonzero(statistics.tables.testable)
         chosen = testable[np.argsort(-promise[testable])[: max(600, 8 * self.n_items)]]
         return chosen[np.argsort(np.abs(statistics.correlation[chosen]).round(9), kind="stable")]
