@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from numba import njit
 from pymc.distributions.distribution import _support_point
@@ -29,6 +30,11 @@ class AnswersRV(RandomVariable):
     def __init__(self, *, graph: ItemGraph, family: str = "frank", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.graph, self.family = graph, family
+
+    def variable(self, *parameters: TensorVariable, size: Any = None, rng: Any = None) -> Any:
+        """Apply the Op. The two PyMC lines want different arguments in a plain call."""
+        rng = pytensor.shared(np.random.default_rng()) if rng is None else rng
+        return self.make_node(rng, size, *parameters).default_output()
 
     def draw_factors(self, rng: np.random.Generator, source: np.ndarray, size: Any) -> np.ndarray:
         """Return the factors of all rows."""

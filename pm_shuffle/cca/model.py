@@ -187,7 +187,7 @@ def _margins(
     cutpoints = priors.cutpoints_from_shares(shares, sizes, slope)
     if name == "intercept":
         return {name: pm.Deterministic(name, -cutpoints[:, 0], dims="item")}
-    return {name: priors.record_cutpoints(name, graph, cutpoints)}
+    return {name: priors.record_cutpoints(name, graph, cutpoints, sizes)}
 
 
 def _correlation_root(graph: ItemGraph, corr: np.ndarray, error: np.ndarray) -> TensorVariable:

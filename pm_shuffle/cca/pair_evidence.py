@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pytensor
 
 from pm_shuffle.cca.graph import ItemGraph
 from pm_shuffle.cca.identification import unidentified_edges
@@ -78,6 +79,11 @@ class PairEvidence:
         else:
             arrays = composite_arrays(PairTables.count(data.rows, check=False), graph, family)
         return cls(data.codes, int(data.rows.encoding.n_categories.max()) - 1, arrays)
+
+    @cached_property
+    def variables(self) -> list[Any]:
+        """The arrays as shared variables, which stay out of the compiled code and its cache."""
+        return [pytensor.shared(array, borrow=True) for array in self.arrays]
 
     def __repr__(self) -> str:
         # Draws do not depend on the evidence, and their compiled code is cached by this text.

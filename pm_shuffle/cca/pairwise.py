@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
@@ -65,12 +64,10 @@ def _pairwise_logp(
         data = _read(answers.data, graph, cutpoints)
         evidence = PairEvidence.prepare(data, graph, op.family, op.calibrated)
 
-    # As shared variables, the arrays stay out of the compiled code, which can then be cached.
-    arrays = map(pytensor.shared, evidence.arrays)
     corr = pt.specify_shape(corr, (len(graph.factors),) * 2)
     dependence = pt.specify_shape(dependence, len(graph.edges))
     total = PairwiseLogp(op.calibrated)(
-        corr, slope, cutpoints[:, : evidence.n_cutpoints], dependence, *arrays
+        corr, slope, cutpoints[:, : evidence.n_cutpoints], dependence, *evidence.variables
     )[0]
     if op.family == "gaussian" and graph.edges:
         rule = "the residual correlations are positive definite"
@@ -188,7 +185,7 @@ class PairwiseCCA(Discrete):
 
     @classmethod
     def rv_op(cls, *parameters: TensorVariable, props: dict[str, Any], **kwargs: Any) -> Any:
-        return PairwiseCCARV(**props)(*parameters, **kwargs)
+        return PairwiseCCARV(**props).variable(*parameters, **kwargs)
 
     @classmethod
     def dist(

@@ -105,7 +105,7 @@ def cutpoints_prior(
     sizes = sizes.astype(int)
     shares = pm.Beta(f"{name}_share", 1, levels_above(sizes))
     cutpoints = cutpoints_from_shares(shares, sizes, as_parameter(slope, "slope", graph.items))
-    return record_cutpoints(name, graph, cutpoints)
+    return record_cutpoints(name, graph, cutpoints, sizes)
 
 
 def levels_above(sizes: np.ndarray) -> np.ndarray:
@@ -130,8 +130,11 @@ def level_shares(thresholds: np.ndarray) -> np.ndarray:
     return 1 - left[:, 1:][exists] / left[:, :-1][exists]
 
 
-def record_cutpoints(name: str, graph: ItemGraph, cutpoints: TensorVariable) -> TensorVariable:
-    """Add cutpoints to the trace."""
+def record_cutpoints(
+    name: str, graph: ItemGraph, cutpoints: TensorVariable, sizes: np.ndarray
+) -> TensorVariable:
+    """Add cutpoints to the trace. The one at level k lies between the codes k and k + 1."""
+    pm.modelcontext(None).add_coord(f"{name}_level", range(sizes.max() - 1))
     return pm.Deterministic(name, cutpoints, dims=(*_dims(graph, "item"), f"{name}_level"))
 
 

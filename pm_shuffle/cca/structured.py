@@ -142,7 +142,7 @@ class StructuredCCA(Discrete):
 
     @classmethod
     def rv_op(cls, *parameters: TensorVariable, graph: ItemGraph, **kwargs: Any) -> Any:
-        return StructuredCCARV(graph=graph)(*parameters, **kwargs)
+        return StructuredCCARV(graph=graph).variable(*parameters, **kwargs)
 
     @classmethod
     def dist(

@@ -54,7 +54,7 @@ def test_draws_follow_logp():
 def test_intercept_is_a_probit_and_edges_are_optional():
     graph, latent, slope = numbered_graph(4, []), PARAMETERS["latent"], PARAMETERS["slope"]
     dist = StructuredCCA.dist(graph, latent=latent, slope=slope, intercept=0.4)
-    probit = pm.Bernoulli.dist(pm.invprobit(latent[:, [0, 0, 1, 1]] * slope + 0.4))
+    probit = pm.Bernoulli.dist(pm.math.invprobit(latent[:, [0, 0, 1, 1]] * slope + 0.4))
     answers = np.array([[0, 1, 1, 0], [1, 1, 0, 0]])
     np.testing.assert_allclose(
         pm.logp(dist, answers).eval(), pm.logp(probit, answers).eval().sum(1)

@@ -1,0 +1,33 @@
+import pytest
+
+from pm_shuffle import ItemGraph
+
+FACTORS = {"z": ["q2", "q1"], "a": ["q3"]}
+
+
+def test_everything_keeps_the_order_given():
+    graph = ItemGraph(FACTORS, [("q3", "q2"), ("q1", "q2")], reversed=["q3"])
+    assert graph.coords["item"] == ["q2", "q1", "q3"]
+    assert graph.coords["factor"] == ["z", "a"]
+    assert graph.coords["edge"] == ["q3 ~~ q2", "q1 ~~ q2"]
+    assert graph.degree.tolist() == [2, 1, 1]
+    assert graph == ItemGraph(graph.factors, graph.edges, graph.reversed)
+    assert graph != ItemGraph(graph.factors, graph.edges)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (({"f": ["a", "b"], "g": ["b"]},), "'b' is listed 2 times, under 'f' and 'g'"),
+        (({"f": "ab"},), "list of item names"),
+        (({"f": []},), "'f' has no items"),
+        (({"f": range(1001)},), "the limit is 1000"),
+        ((FACTORS, [("q1", "q9")]), "'q9', which is in no factor"),
+        ((FACTORS, [("q1", "q1")]), "two different items"),
+        ((FACTORS, [("q1", "q2"), ("q2", "q1")]), "listed twice"),
+        ((FACTORS, [], ["q9"]), "reversed names 'q9'"),
+    ],
+)
+def test_a_bad_graph_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ItemGraph(*arguments)
