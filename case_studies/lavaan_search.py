@@ -33,7 +33,8 @@ repeat {
   edges <- c(edges, edge)
 }
 seconds <- sum((proc.time() - start)[1:2])
-peak <- if (file.exists("/proc/self/status")) grep("VmHWM", readLines("/proc/self/status"), value = TRUE)
+status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status")
+peak <- grep("VmHWM", status, value = TRUE)
 cat(seconds, c(as.numeric(gsub("[^0-9]", "", peak)) / 1024, NaN)[1], "\\n")
 cat(rowSums(lavInspect(fit, "est")$lambda)[names(answers)], "\\n")
 writeLines(edges)

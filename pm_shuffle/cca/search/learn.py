@@ -22,6 +22,7 @@ from pm_shuffle.cca.search.labelling import label_fit
 from pm_shuffle.cca.search.posterior import posterior_search
 from pm_shuffle.cca.search.problem import Outcome, Problem
 from pm_shuffle.cca.search.result import StructureFit
+from pm_shuffle.cca.simulation import check_family
 
 MAX_FACTORS = 40
 
@@ -129,8 +130,7 @@ def _check_settings(
         raise ValueError(f"factors has {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
     if method not in list(_SEARCHES):
         raise ValueError(f"method must be one of {list(_SEARCHES)}, not {method!r}.")
-    if family not in ("frank", "gaussian"):
-        raise ValueError(f"family must be 'frank' or 'gaussian', not {family!r}.")
+    check_family(family)
     if max_edges is not None and not (isinstance(max_edges, Integral) and int(max_edges) >= 0):
         raise ValueError(f"max_edges must be a whole number from 0, or None, not {max_edges!r}.")
     if not (isinstance(min_effect, Real) and 0 <= float(min_effect) < 1):

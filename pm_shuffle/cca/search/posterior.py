@@ -19,7 +19,7 @@ _CLIPPED_ROUNDS, _CLIP = 3, 0.8
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 300
 _COOLING = 0.6
 # The standard deviation of the slight residual correlations that are no edges, at most.
-_BACKGROUND = 0.05
+_BACKGROUND = 0.04
 
 
 def posterior_search(problem: Problem) -> Outcome:
