@@ -40,7 +40,7 @@ def draw(fit):
     figure, axes = plt.subplots(1, 2, figsize=(13, 6), layout="constrained")
     fit.plot_graph(axes[0])
     fit.plot_residuals(axes[1])
-    probabilities = fit.plot_edge_probabilities(top=50).figure
+    probabilities = fit.plot_edge_probabilities(top=70).figure
     return {"bfi-graph.png": figure, "bfi-edge-probabilities.png": probabilities}
 
 

@@ -57,7 +57,7 @@ class PairModel:
         return self.tables.edge_pairs(self.graph)
 
     @cached_property
-    def factor_pairs(self) -> tuple[np.ndarray, ...]:
+    def factor_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """The two factors of each correlation in the vector."""
         return np.triu_indices(len(self.graph.factors), 1)
 

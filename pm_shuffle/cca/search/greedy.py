@@ -54,7 +54,7 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
         if gains[best] <= 0:
             break
         outcome.toggle(best, gains[best])
-    for pair in np.flatnonzero(score.addition_gains(problem.tables.testable) > 0):
+    for pair in np.flatnonzero(score.addition_gains(problem.tables.testable) > 0).tolist():
         problem.leave_out(outcome, pair, refusals[pair])
     outcome.stopped = outcome.stopped or "no allowed change of one edge raises the score"
     return outcome

@@ -43,7 +43,7 @@ class BlockPosteriors:
         tables, factor = model.tables, model.graph.item_factor
         assert isinstance(tables.rows, MemoryRows)
         self._answers, self._weight_scale = tables.rows.answers, tables.weight_scale
-        blocks = list(combinations(range(factor.max() + 1), 2)) or [(0,)]
+        blocks: list[tuple[int, ...]] = list(combinations(range(factor.max() + 1), 2)) or [(0,)]
         self._items = {block: np.flatnonzero(np.isin(factor, block)) for block in blocks}
         self._patterns: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
         self._known: dict[tuple[int, ...], _Posterior] = {}
@@ -73,15 +73,15 @@ class BlockPosteriors:
             for edge, mean, sd in zip(edges, known.mean, known.sd, strict=True):
                 laws[edge].append(mean + sd * _NODES)
         theta, weights = np.zeros((2, len(laws), len(_NODES) * len(corr)))
-        for edge, law in enumerate(laws):
+        for row, law in enumerate(laws):
             used = slice(len(law) * len(_NODES))
-            theta[edge, used], weights[edge, used] = np.ravel(law), np.tile(_WEIGHTS, len(law))
+            theta[row, used], weights[row, used] = np.ravel(law), np.tile(_WEIGHTS, len(law))
         return theta, weights / weights.sum(axis=1, keepdims=True)
 
     def _count(self, block: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         if block not in self._patterns:
             answers = self._answers
-            patterns, which = _distinct_rows(answers.codes[:, self._items[block]])
+            patterns, which = _distinct_rows(answers.codes.take(self._items[block], axis=1))
             weight = np.full(len(which), self._weight_scale)
             for factor in answers.frequency, answers.sampling:
                 weight *= 1 if factor is None else factor

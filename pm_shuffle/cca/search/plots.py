@@ -51,14 +51,15 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
         chord = Path([ends[0], bend, ends[1]], [Path.MOVETO, Path.CURVE3, Path.CURVE3])
         color = _POSITIVE if size > 0 else _NEGATIVE
         ax.add_patch(PathPatch(chord, fill=False, color=color, lw=7 * abs(size), alpha=0.75))
-    ax.scatter(*points.T, s=3 * font, marker="s", color="0.2", zorder=3)
+    ax.scatter(points[:, 0], points[:, 1], s=3 * font, marker="s", color="0.2", zorder=3)
 
     labels = [_label(item) for item in graph.items]
     rim = 1.1 + 0.05 * max(map(len, labels)) * font / 9
     for label, point, turn in zip(labels, points, np.degrees(angle), strict=True):
         left = point[0] < 0
         ax.text(
-            *(1.05 * point),
+            1.05 * point[0],
+            1.05 * point[1],
             label,
             rotation=turn + 180 * left,
             rotation_mode="anchor",
@@ -77,7 +78,9 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
             start = centre if point @ centre > rim else (rim + 0.2) * point
             ax.annotate("", tuple(rim * point), tuple(start), arrowprops=arrow)
         box = {"boxstyle": "round,pad=0.4", "facecolor": "0.95", "edgecolor": "0.4"}
-        ax.text(*centre, _label(factor), ha="center", va="center", bbox=box, **_AS_TEXT)
+        ax.text(
+            centre[0], centre[1], _label(factor), ha="center", va="center", bbox=box, **_AS_TEXT
+        )
 
     keys = [Line2D([], [], color=color, lw=7 * 0.3) for color in (_POSITIVE, _NEGATIVE)]
     ax.legend(
@@ -94,12 +97,14 @@ def plot_residuals(graph: ItemGraph, residuals: np.ndarray, ax: "Axes | None") -
     ax = _axes(ax, side + 1, side)
     limit = max(np.nanmax(np.abs(residuals)), 0.1)
     ax.set_facecolor(_FAINT)
-    image = ax.imshow(residuals, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest")
+    image = ax.imshow(
+        residuals, cmap="RdBu_r", vmin=-limit, vmax=limit, interpolation="nearest", aspect="auto"
+    )
     ax.figure.colorbar(image, ax=ax, shrink=0.7, label="observed less implied correlation")
     for border in np.flatnonzero(np.diff(graph.item_factor)) + 0.5:
         ax.axhline(border, color="0.3", lw=0.6)
         ax.axvline(border, color="0.3", lw=0.6)
-    ax.scatter(*np.vstack([graph.edge_items, graph.edge_items[:, ::-1]]).T, s=font, color="black")
+    ax.scatter(graph.edge_items, graph.edge_items[:, ::-1], s=font, color="black")
     labels = [_label(item) for item in graph.items]
     ax.set_xticks(range(len(labels)), labels, rotation=90, fontsize=font, **_AS_TEXT)
     ax.set_yticks(range(len(labels)), labels, fontsize=font, **_AS_TEXT)

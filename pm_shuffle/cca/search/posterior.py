@@ -37,7 +37,8 @@ def posterior_search(problem: Problem) -> Outcome:
     outcome = Outcome(vector, probability=probability, dispersion=chain.dispersion)
     likely = np.flatnonzero(probability > 0.5)
     ranked = likely[np.argsort(-np.abs(effect[likely]))]
-    problem.admit(outcome, ranked, probability, effect / np.maximum(probability, 0.5))
+    # These effects are shrunk. The final fit decides on those that may reach the floor.
+    problem.admit(outcome, ranked, probability, 3 * effect)
     outcome.stopped = outcome.stopped or "no other edge is more likely than not"
     return outcome
 

@@ -173,9 +173,7 @@ class StructureFit:
             With the rows' index, a column for each factor, and then one named ``{factor}_sd``
             for each. A Dask DataFrame gives a lazy Dask DataFrame.
         """
-        parameters = [
-            self._estimates[name] for name in ("corr", "slope", "cutpoints", "dependence")
-        ]
+        parameters = {name: self._estimates[name] for name in self._errors}
         return embed(data, self.graph, self.encoding, parameters, self.family, method)
 
     def summary(self) -> str:

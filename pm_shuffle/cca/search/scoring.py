@@ -17,7 +17,7 @@ def embed(
     data: Any,
     graph: ItemGraph,
     encoding: Encoding,
-    parameters: list[np.ndarray],
+    parameters: dict[str, np.ndarray],
     family: str,
     method: str,
 ) -> Any:
@@ -33,7 +33,7 @@ def embed(
 def _score(
     graph: ItemGraph,
     encoding: Encoding,
-    parameters: list[np.ndarray],
+    parameters: dict[str, np.ndarray],
     family: str,
     method: str,
     data: Any,
@@ -42,7 +42,7 @@ def _score(
     if len(set(columns)) < len(columns):
         raise ValueError(f"The scores' columns {columns} repeat a name. Rename that factor.")
     answers = read_answers(data, graph.items, encoding=encoding)
-    mean, sd, used = factor_scores(answers.codes, graph, *parameters, family=family, method=method)
+    mean, sd, used = factor_scores(answers.codes, graph, family=family, method=method, **parameters)
     scores = pd.DataFrame(np.hstack([mean, sd]), answers.index, columns)
     scores.attrs["method"] = used
     return scores

@@ -40,12 +40,13 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
 
 
 def _as_lists(arrays: Any) -> dict[str, list[Any]]:
-    return {
-        name: (
-            values if name in _NOT_FLOAT else np.where(np.isfinite(values), values, None)
-        ).tolist()  # type: ignore[call-overload]
-        for name, values in arrays.items()
-    }
+    lists = {}
+    for name, values in arrays.items():
+        entries = np.array(values, dtype=object)
+        if name not in _NOT_FLOAT:
+            entries[~np.isfinite(values)] = None
+        lists[name] = entries.tolist()
+    return lists
 
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:
