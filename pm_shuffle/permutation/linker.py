@@ -216,7 +216,7 @@ def _shift_for(scores: sparse.csr_array, overlap: float) -> float:
         return matching_size(*arrays, scores.data + shift, scores.shape[1], messages)
 
     most = size(_LARGEST_SHIFT)
-    target = min(overlap * smaller, most * (1 - 0.5 / smaller) - 0.002 * smaller)
+    target = min(overlap * smaller, 0.998 * most)
     if target <= size(-_LARGEST_SHIFT):
         return -_LARGEST_SHIFT
     return brentq(lambda shift: size(shift) - target, -_LARGEST_SHIFT, _LARGEST_SHIFT, xtol=0.01)

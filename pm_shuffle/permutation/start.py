@@ -2,11 +2,14 @@
 
 At the naive fit, wrongly paired rows drag the parameters away. With a strong signal the pairing
 then adapts to those parameters and holds them there. So the search is a stochastic EM in which a
-row's score falls only logarithmically below the median row's. That bounds each row's influence,
-whatever the likelihood, and the bound is lifted by stages.
+row's score falls only logarithmically below the best rows'. That bounds each row's influence,
+whatever the likelihood, and the bound is lifted by stages. If some row still fits very badly, slower
+searches follow until two agree.
 """
 
 from collections.abc import Collection, Mapping
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +23,15 @@ from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.inputs import check_pairings
 
 _MOST_FOR_HESSIAN = 150
-_STIFFNESS = (1.0, 4.0, 30.0)
-_MOST_ROUNDS, _CHECK_EVERY = 100, 4
+_KNEE = 0.98  # the quantile of the scores below which they are bounded
+_QUICK, _THOROUGH = (1.0, 4.0), (0.15, 0.35, 0.6, 1.0, 4.0, 30.0)  # stiffness, by stage
+_MOST_ROUNDS, _SETTLED, _BAD_ROW = 100, 1.5, 25.0
+
+
+class _Mode(NamedTuple):
+    point: Point
+    height: float  # the log density there
+    worst_row: float  # how far its score is below the median row's
 
 
 class _Fitter:
@@ -66,15 +76,13 @@ def check_start(compiled: CompiledModel, point: Point) -> None:
     for name, conditional in compiled.conditionals.items():
         check_pairings(point[name], conditional.structure.scores, f"initvals[{name!r}]")
     for name, conditional in compiled.conditionals.items():
-        if conditional.scorer is not None:
-            rows, (likelihood, _) = conditional.structure.identity, conditional.scorer(point)
-            density = log_densities(likelihood, rows, point[name].astype(np.int32))
-            if len(bad := np.flatnonzero(~np.isfinite(density))):
-                raise ValueError(
-                    f"At the initial values, the likelihood of {name_rows(bad)} is zero or NaN "
-                    f"with the partner that `{name}` gives. Look for NaN in the data, or give "
-                    "`initvals` under which every row is possible."
-                )
+        scores = _row_scores(compiled, name, point) if conditional.scorer else np.zeros(0)
+        if len(bad := np.flatnonzero(~np.isfinite(scores))):
+            raise ValueError(
+                f"At the initial values, the likelihood of {name_rows(bad)} is zero or NaN with "
+                f"the partner that `{name}` gives. Look for NaN in the data, or give `initvals` "
+                "under which every row is possible."
+            )
 
 
 def find_start(
@@ -104,31 +112,58 @@ def find_start(
         return {name: rng.gamma(0.5, 2, size) for name, size in sizes.items()}
 
     fitter = _Fitter(compiled, outcome, point)
+    naive = point
     for _ in range(3):
-        point = fitter.fit(point, {}, 15, refresh=True)
+        naive = fitter.fit(naive, {}, 15, refresh=True)
     moving = {
         name: sweeper
         for name, sweeper in sweepers.items()
         if name not in given and compiled.conditionals[name].scorer
     }
-    if moving:
-        point = fitter.fit(point, bootstrap(), 10) if disperse else point
-        for stiffness in _STIFFNESS if outcome else ():
-            point = _alternate(compiled, point, fitter, moving, rng, stiffness)
-        fitter = _Fitter(compiled, outcome | rates, point)
-        point = _alternate(compiled, point, fitter, moving, rng, np.inf)
-    return fitter.fit(point, bootstrap(), 10) if disperse else point
+    if not moving:
+        return fitter.fit(naive, bootstrap(), 10) if disperse else naive
+    last_fitter = _Fitter(compiled, outcome | rates, point)
+
+    def search(start: Point, stages: tuple[float, ...], patience: int) -> _Mode:
+        for stiffness in stages if outcome else ():
+            start = _alternate(compiled, start, fitter, moving, rng, stiffness, patience)
+        end = _alternate(compiled, start, last_fitter, moving, rng, np.inf, patience)
+        scores = [_row_scores(compiled, name, end) for name in moving]
+        worst = max(np.median(each) - each.min() for each in scores)
+        return _Mode(end, last_fitter.slice.at(end)(last_fitter.slice.layout.pack(end))[0], worst)
+
+    best = search(fitter.fit(naive, bootstrap(), 10) if disperse else naive, _QUICK, 4)
+    margin = 10 + 3 * np.sqrt(rows)  # what the drawn pairing adds to the height by chance
+    for attempt in range(int(np.clip(1e5 / rows, 1, 10)) if outcome else 0):
+        if best.worst_row < _BAD_ROW:
+            break
+        patience = int(np.clip(1e5 / rows, 4, 20))
+        other = search(naive if attempt % 2 else point, _THOROUGH, patience)
+        if abs(other.height - best.height) < margin and attempt:
+            break
+        best = other if other.height > best.height + margin else best
+    for sweeper in moving.values():
+        sweeper.forget()
+    return last_fitter.fit(best.point, bootstrap(), 10) if disperse else dict(best.point)
+
+
+def _row_scores(compiled: CompiledModel, name: str, point: Point) -> np.ndarray:
+    conditional = compiled.conditionals[name]
+    assert conditional.scorer is not None
+    rows, columns = conditional.structure.identity, point[name].astype(np.int32)
+    return log_densities(conditional.scorer(point)[0], rows, columns)
 
 
 def _alternate(
     compiled: CompiledModel,
-    point: dict[str, np.ndarray],
+    point: Point,
     fitter: _Fitter,
     sweepers: Mapping[str, Sweeper],
     rng: np.random.Generator,
     stiffness: float,
-) -> dict[str, np.ndarray]:
-    """Sweep and fit in turn, until the fit stops drifting."""
+    patience: int,
+) -> Point:
+    """Sweep and fit in turn, until `patience` rounds leave the fit where it was."""
     for sweeper in sweepers.values():
         sweeper.forget()
     checked = point
@@ -139,20 +174,18 @@ def _alternate(
             assert scorer is not None
             likelihood, gamma = scorer(point)
             if stiffness < np.inf:
-                rows = compiled.conditionals[name].structure.identity
-                stride = 1 + len(rows) // 5000
-                sample = log_densities(
-                    likelihood, rows[::stride].copy(), point[name][::stride].copy()
-                )
-                likelihood = likelihood._replace(knee=np.median(sample), stiffness=stiffness)
+                rows = np.arange(0, sweeper.n, 1 + sweeper.n // 2000, dtype=np.int32)
+                sample = np.sort(log_densities(likelihood, rows, point[name][rows]))
+                knee = sample[int(_KNEE * (len(sample) - 1))]
+                likelihood = likelihood._replace(knee=knee, stiffness=stiffness)
             state = sweeper.sweep(point[name], gamma, likelihood, rng, tune=True)
             point = {**point, name: state.pairing}
             if stiffness < np.inf:  # the slope of the bounded score, from the score itself
                 slope = np.exp(np.minimum(state.density - likelihood.knee, 0) / stiffness)
                 weights[weights_name(name)] = slope / slope.mean()
-        point = fitter.fit(point, weights, 3, refresh=round_ % (2 * _CHECK_EVERY) == 0)
-        if (round_ + 1) % _CHECK_EVERY == 0:
-            if fitter.distance(point, checked) < 2:
+        point = fitter.fit(point, weights, 3, refresh=round_ % (2 * patience) == 0)
+        if (round_ + 1) % patience == 0:
+            if fitter.distance(point, checked) < _SETTLED * (1 + sweeper.n / 2000):
                 break
             checked = point
     return point

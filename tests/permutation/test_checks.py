@@ -135,7 +135,7 @@ def test_the_history_keeps_names_as_text():
     x, y, _ = shuffled_line(50)
     with pm.Model(coords={"term": ["$\\oops$"]}):
         perm = pms.HammingPermutation("perm", 50, mismatch_rate=0.2)
-        pm.Normal("y", (pm.Normal("_b", 0, 5, dims="term") * x)[perm], observed=y)
+        pm.Normal("y", (pm.Normal("_b", 0, 5, dims="term")[0] * x)[perm], observed=y)
         left, _ = pms.plot_history(pms.mcem(random_seed=1, progressbar=False))
     left.figure.canvas.draw()
     assert [text.get_text() for text in left.get_legend().get_texts()] == ["_b[$\\oops$]"]

@@ -92,7 +92,7 @@ def test_the_baselines_overfit_as_the_talk_says():
     sorted_slope = np.sort(x) @ np.sort(y) / (x @ x)
     assert joint.params["slope"] == pytest.approx(sorted_slope, rel=1e-3)
     assert joint.params["sigma"] < 0.5 * ours.params["sigma"]
-    assert uniform.params["sigma"] < 0.8 * ours.params["sigma"]
+    assert pms.mismatch_probabilities(uniform).mean() > 0.9
     assert talk.params["slope"] == pytest.approx(ours.params["slope"], abs=0.2)
 
 

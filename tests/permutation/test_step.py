@@ -154,12 +154,12 @@ def test_an_array_of_the_wrong_length_is_refused(prior, length, message):
         pm.sample(10, **QUIET)
 
 
-def test_bad_initial_values_and_nan_covariates_are_named():
+def test_bad_initial_values_and_impossible_rows_are_named():
     with pm.Model():
         perm = pms.HammingPermutation("p", 3, gamma=1)
         pm.Normal("y", pm.Data("x", [0.0, 1.0, 2.0])[perm], observed=np.zeros(3))
         with pytest.raises(ValueError, match=r"initvals.*rows 0, 1"):
             pm.sample(10, initvals={"p": [1, 1, 2]}, **QUIET)
-        pm.set_data({"x": [0, 1, np.nan]})
+        pm.set_data({"x": [0, 1, np.inf]})
         with pytest.raises(ValueError, match="row 2 is zero or NaN"):
             pm.sample(10, **QUIET)

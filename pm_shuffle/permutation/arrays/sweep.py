@@ -104,7 +104,7 @@ class Sweeper:
             moves.append("neighbours")
         else:
             moves.append("proposed")
-            wide = scores.outside > -np.inf or counts.mean() > _MANY_CANDIDATES
+            wide = scores.outside > -np.inf or float(counts.mean()) > _MANY_CANDIDATES
             moves += ["neighbours"] * (wide and scores.unmatched < 0)
         if len(self.loop_rows):
             moves += ["loops"] + ["forced_loops"] * (scores.inside == scores.outside)

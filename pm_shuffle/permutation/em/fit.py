@@ -93,7 +93,7 @@ def mcem(
         chain = _start_chain(compiled, point, given, method, rng)
         x = chain.parameters.layout.pack(chain.point)
         if method == "mcem":
-            default = float(np.clip(0.3 * (chain.rows / 1e5) ** 0.3, 0.02, 0.3))
+            default = float(np.clip(0.3 * (chain.rows / 1e5) ** 0.25, 0.02, 0.3))
             loop = iterations.accelerated(chain, x, tolerance or default)
         else:
             loop = iterations.plain(chain, x, method, draws=20)

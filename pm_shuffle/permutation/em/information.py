@@ -14,7 +14,7 @@ from pm_shuffle.permutation.arrays import optimise
 from pm_shuffle.permutation.em.expectation import Chain
 
 _STEP_PER_ROW = 0.15  # the longest probe, in standard deviations of one row's information
-_LEAST_OBSERVED = 0.01  # share of the information, when taking a step
+_LEAST_OBSERVED = 0.02  # share of the information, when taking a step
 
 
 class Information(NamedTuple):
@@ -23,14 +23,15 @@ class Information(NamedTuple):
     x: np.ndarray
     basis: np.ndarray
     observed: np.ndarray
-    reach: float  # how far from x the objective is close to quadratic, in the same units
+    reach: np.ndarray  # how far along each it holds
 
     def newton(self, scores: np.ndarray) -> np.ndarray:
         """Steps along the basis."""
         return scores @ self.basis / np.maximum(abs(self.observed), _LEAST_OBSERVED)
 
     def distance(self, x: np.ndarray) -> float:
-        return float(abs(np.linalg.solve(self.basis, x - self.x)).max())
+        """As a share of the reach."""
+        return float(abs(np.linalg.solve(self.basis, x - self.x) / self.reach).max())
 
 
 def correlation_time(series: np.ndarray) -> np.ndarray:
@@ -56,38 +57,37 @@ def linear_share(
     return share
 
 
-def louis(chain: Chain, x: np.ndarray, scores: np.ndarray) -> Information:
-    """From the scores of the draws that the chain has stored."""
-    objective = chain.stored_objective(most=min(max(1, 20_000 // chain.rows), 200))
-    root = optimise.inverse_root(optimise.curvature(objective, x))
-    missing, directions = np.linalg.eigh(np.atleast_2d(np.cov(scores @ root, rowvar=False)))
-    reach = max(_STEP_PER_ROW * math.sqrt(chain.rows), 1.0)
-    return Information(x, root @ directions, 1 - missing.clip(0), reach)
+def _reach(chain: Chain, observed: np.ndarray) -> np.ndarray:
+    """Many standard errors in a large file, and one or two in a small one."""
+    least = 1.5 / np.sqrt(np.maximum(observed, 0.05))
+    return np.maximum(_STEP_PER_ROW * math.sqrt(chain.rows), least)
 
 
 def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -> Information:
-    """`precision` is the relative Monte Carlo error to aim for, in each direction."""
-    _, basis, observed, reach = louis(chain, x, scores)
-    missing, times = 1 - observed, correlation_time(scores @ basis)
-    errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(observed, 1e-9)
-    matrix, probed = np.diag(observed), np.flatnonzero(errors > 2 * precision)
-    home = dict(chain.point)
-    for k in probed:
-        length = reach * linear_share(chain.objective(), x, reach * basis[:, k], basis)
-        left, time = max(observed[k], 0.1), max(times[k], 2.0)
+    """From the scores of the stored draws, to a relative error of `precision` in each direction."""
+    objective = chain.stored_objective(most=min(max(1, 10_000 // chain.rows), 200))
+    root = optimise.inverse_root(optimise.curvature(objective, x))
+    missing, directions = np.linalg.eigh(np.atleast_2d(np.cov(scores @ root, rowvar=False)))
+    basis, missing = root @ directions, missing.clip(0)
+    times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
+    errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
+    matrix, probed, home = np.diag(1 - missing), [], dict(chain.point)
+    for k in np.flatnonzero(errors > 1.5 * precision):
+        length = reach[k] * linear_share(chain.objective(), x, reach[k] * basis[:, k], basis)
+        left, time = max(1 - missing[k], 0.15), max(times[k], 2.0)
         # What is left of the last pairing must fade well below the information that remains.
-        burn = math.ceil(time / 2 * math.log(1 / (left * precision))) + 2
+        burn = math.ceil(time / 2 * math.log(1 / (left * precision))) + 1
         draws = math.ceil(min(missing[k], 1) * time / 2 / (length * left * precision) ** 2)
-        if 2 * draws * length**2 < len(scores) / 4 and observed[k] > 0.1:
+        draws = min(draws, len(scores))
+        if 4 * draws * length**2 < len(scores) and missing[k] < 0.9:  # too short to do better
             continue
         ends = []
         for sign in (1, -1):
-            ends.append(
-                chain.scores(x + sign * length * basis[:, k], burn, min(draws, len(scores)))
-            )
+            ends.append(chain.scores(x + sign * length * basis[:, k], burn, draws).mean(axis=0))
             chain.point = dict(home)
-        matrix[:, k] = (ends[1].mean(axis=0) - ends[0].mean(axis=0)) @ basis / (2 * length)
+        matrix[:, k] = (ends[1] - ends[0]) @ basis / (2 * length)
+        probed.append(k)
     others = np.setdiff1d(np.arange(len(x)), probed)
     matrix[np.ix_(probed, others)] = matrix[np.ix_(others, probed)].T
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
-    return Information(x, basis @ directions, observed, reach)
+    return Information(x, basis @ directions, observed, _reach(chain, observed))

@@ -13,6 +13,9 @@ from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.information import Information, correlation_time
 
 
+_MOST_FAILURES = 3
+
+
 class Iteration(NamedTuple):
     x: np.ndarray
     draws: int
@@ -36,19 +39,22 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float) -> Iterator[Itera
     error is below `tolerance`.
     """
     least = max(int(np.clip(6e5 / chain.rows, 40, 1000)), 3 * len(x))
+    # A parameter's standard error averages over the directions, so many need less of each.
+    precision = float(np.clip(0.05 * math.sqrt(len(x)), 0.1, 0.25))
     known: Information | None = None
+    failures = 0
     draws, burn, pooled, variance = least, 5, 0, np.zeros(len(x))
-    while True:
+    while failures < _MOST_FAILURES:
         scores = chain.scores(x, burn, draws, keep=True)
         if not np.isfinite(scores).all():
             raise ValueError(
                 "The gradient of the model's logp is not finite. Try other `initvals`."
             )
-        if known is None or known.distance(x) > known.reach / 2:
-            known, pooled = information.measure(chain, x, scores, precision=0.07), 0
+        if known is None or known.distance(x) > 1:
+            known, pooled = information.measure(chain, x, scores, precision), 0
         steps = known.newton(scores)
         step, times = steps.mean(axis=0), correlation_time(steps)
-        noise, unit = steps.var(axis=0) * times / draws, np.sqrt(abs(known.observed))
+        noise, unit = steps.var(axis=0) * times / draws, np.sqrt(abs(known.observed) + 1e-9)
         # The last estimate's own error is part of what a step can show by chance.
         chance = noise + (variance if pooled else noise) + (tolerance / unit) ** 2 / 4
         settled = (step**2 / chance).sum() < stats.chi2.isf(0.005, len(x))
@@ -56,23 +62,24 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float) -> Iterator[Itera
         variance = share**2 * noise + (1 - share) ** 2 * variance
         pooled = pooled + draws if settled else draws
         if not settled:
-            step *= min(1.0, 2 * known.reach / abs(step).max())
+            step /= max(1.0, abs(step / known.reach).max())
             step *= information.linear_share(
                 chain.objective(), x, known.basis @ step / 2, known.basis
             )
         x = x + known.basis @ (share * step)
-        error = float((np.sqrt(variance) * unit).max())
+        squares = known.basis**2
+        error = float(np.sqrt((squares @ variance / (squares @ unit**-2)).max()))
         root = _root(known, variance)
         converged = settled and error <= tolerance and bool(np.isfinite(root).all())
         yield Iteration(x, draws, float(abs(share * step * unit).max()), error, converged, root)
 
         needed = pooled * (1.1 * (error / tolerance) ** 2 - 1)
-        draws = int(np.clip(needed, least / 2, min(2 * pooled, 20 * least))) if settled else least
+        draws = int(np.clip(needed, least / 2, min(3 * pooled, 10 * least))) if settled else least
         burn = 0 if settled else math.ceil(2 * times.max())
         if not settled:
             chain.forget_draws()
-        if settled and (known.observed <= 0).any():
-            known = None
+        if settled and (known.observed <= 0).any():  # by chance, or else at no maximum
+            known, precision, failures = None, precision * 0.7, failures + 1
 
 
 def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iteration]:
