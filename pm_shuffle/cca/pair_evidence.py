@@ -14,6 +14,7 @@ from pm_shuffle.cca.pair_likelihood import calibrated_arrays, composite_arrays
 from pm_shuffle.cca.pair_statistics import PairStatistics
 from pm_shuffle.cca.pair_tables import PairTables, check_size
 from pm_shuffle.cca.rows import MemoryRows, Rows, read_rows
+from pm_shuffle.cca.search.learn import MAX_FACTORS
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,8 @@ class PairData:
     def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairData":
         """Read a table with the options of `read_rows`."""
         check_size(len(graph.items))
+        if len(graph.factors) > MAX_FACTORS:
+            raise ValueError(f"graph has {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
         return cls(read_rows(data, graph.items, **options))
 
     def with_sizes(self, sizes: np.ndarray) -> "PairData":
@@ -45,8 +48,13 @@ class PairData:
 
     @cached_property
     def statistics(self) -> PairStatistics:
-        """The thresholds and correlations."""
-        return PairStatistics.estimate(PairTables.count(self.rows))
+        """The thresholds and correlations, weighted as the composite likelihood weights them.
+
+        Their variances serve only as weights here. The calibration has its own sandwich.
+        """
+        statistics = PairStatistics.estimate(PairTables.count(self.rows))
+        variance = np.where(statistics.tables.testable, 1 / statistics.information, np.inf)
+        return replace(statistics, variance=variance)
 
     def warn_of_idle_edges(self, graph: ItemGraph) -> None:
         """Name the edges about which these data say nothing."""

@@ -58,4 +58,5 @@ class Rescaled(Transform):
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         inner, log_slope = self._inner(value)
-        return pt.log(self.unit * self.scale) + log_slope + _LINKS[self.link][2](inner)
+        terms = np.log(self.unit * self.scale) + log_slope + _LINKS[self.link][2](inner)
+        return terms.sum(axis=-1)

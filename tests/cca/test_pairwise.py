@@ -4,7 +4,6 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
 from pytensor.graph.traversal import graph_inputs
@@ -90,7 +89,7 @@ def test_the_gradient_matches_differences_and_takes_one_pass(change):
         for index, name in enumerate(["slope", "cutpoints", "dependence"], start=1):
             moved[name] = moved[name] + step[index]
         PairwiseCCA("y", GRAPH, **moved, observed=draw(500))
-    function = pytensor.function(model.value_vars, [model.logp(), model.dlogp()])
+    function = model.compile_fn([model.logp(), model.dlogp()], point_fn=False)
     differences = [(function(h)[0] - function(-h)[0]) / 2e-5 for h in 1e-5 * np.eye(4)]
     np.testing.assert_allclose(function(np.zeros(4))[1], differences, rtol=1e-3, atol=1e-3)
     nodes = function.maker.fgraph.apply_nodes

@@ -77,7 +77,7 @@ def test_a_transform_has_its_inverse_and_jacobian(link, sign):
     point = np.array([2.0, -1.5, 0.4])
     again, log_jacobian, slope = pytensor.function([free], outputs)(point)
     np.testing.assert_allclose(again, point)
-    np.testing.assert_allclose(log_jacobian, np.log(np.abs(slope)))
+    np.testing.assert_allclose(log_jacobian, np.log(np.abs(slope)).sum())
 
 
 @pytest.mark.parametrize(
