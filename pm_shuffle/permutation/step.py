@@ -17,8 +17,10 @@ from pm_shuffle.permutation.arrays import pair_table
 from pm_shuffle.permutation.arrays.sweep import Sweeper, move_names
 from pm_shuffle.permutation.graph.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.graph.conditional import Conditional, Sweep
+from pm_shuffle.permutation.graph.objective import Slice
 from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.reflection import MOST_PARAMETERS, Reflection
 from pm_shuffle.permutation.start import check_start, find_start, given_names
 from pm_shuffle.permutation.traces import prior_facts
 
@@ -31,6 +33,7 @@ _STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
 class _Chain:
     sweepers: dict[str, Sweeper]
     still: dict[str, int]  # the draws since tuning, for each pairing that has yet to move
+    reflection: Reflection | None = None
 
 
 @dataclass_state
@@ -44,6 +47,7 @@ class PermutationStep(BlockedStep):
 
     It reads each pair's likelihood from the model. A chain's first tuning draw also searches for
     the main mode, and moves the continuous variables there, but for those with initial values.
+    Later draws over-relax those variables by an exact Metropolis move.
 
     For a pairing named `perm`, each draw has the statistics `perm_mismatches` (rows out of place
     or, in a `Matching`, unmatched), `perm_acceptance`, `perm_moved` (the share of rows that
@@ -56,7 +60,7 @@ class PermutationStep(BlockedStep):
     moves : "informed", "blind" or list of names
         "blind" swaps rows drawn uniformly, as Wang, Ben-David and Slawski do. It is a baseline.
     start : bool
-        Whether to search for the main mode.
+        Whether to search for the main mode and to over-relax. If not, only the pairings change.
     model : pm.Model, optional
 
     Examples
@@ -96,6 +100,7 @@ class PermutationStep(BlockedStep):
         self.rng = self.own_rng = get_random_generator(rng)
         self.tune = True
         self.chain: _Chain | None = None
+        self.parameters: Slice | None = None
         self.compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
         self.stats_dtypes_shapes = {}
         for conditional in self._conditionals():
@@ -148,6 +153,8 @@ class PermutationStep(BlockedStep):
                     del self.chain.still[name]
                 elif self.chain.still[name] == _STILL_DRAWS:
                     _report_if_stuck(conditional, point)
+        if self.chain.reflection and self.parameters:
+            point = dict(self.chain.reflection(self.parameters, point, self.rng, self.tune))
         return point, [stats]
 
     def _begin_chain(self, point: Point) -> dict[str, np.ndarray]:
@@ -162,6 +169,11 @@ class PermutationStep(BlockedStep):
         # A sampler hands each chain a generator. Stepped by hand, the other variables stay put.
         if not (self.start and self.tune and self.rng is not self.own_rng):
             return dict(point)
+        if self.compiled.continuous and self.compiled.objective:
+            names = self.compiled.in_data | self.compiled.in_pairing_priors
+            self.parameters = self.compiled.objective.over(names, point, jacobian=True)
+            if 0 < self.parameters.layout.size <= MOST_PARAMETERS:
+                self.chain.reflection = Reflection()
         # The constructor saw only the first chain's start, but no other step moves a pairing.
         given = self.given | given_names(self.compiled, {name: point[name] for name in sweepers})
         return find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)

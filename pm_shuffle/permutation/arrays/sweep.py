@@ -99,7 +99,8 @@ class Sweeper:
         if len(self.rows) == 0:
             return moves
         if is_hamming(scores):
-            moves += ["cycles", "neighbours"]
+            # A second round is cheaper than NUTS's share of the draw that it saves.
+            moves += ["cycles", "neighbours", "cycles"] + ["neighbours"] * (self.n < 5000)
         elif is_blockwise(scores):
             moves.append("neighbours")
         else:
@@ -181,7 +182,7 @@ class Sweeper:
             cycle_moves(*target, self.large, self.scratch)
 
     def _proposed(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
-        proposed_swaps(*target, self.prior_proposal(target.gamma), self.rows, 3 * self.repeats)
+        proposed_swaps(*target, self.prior_proposal(target.gamma), self.rows, 2 * self.repeats)
 
     def _blind(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         blind_swaps(*target, 2 * self.n * self.repeats)

@@ -1,5 +1,6 @@
 """The model's log density and its gradient, given the pairings, with a weight on each row."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -102,7 +103,7 @@ class Layout:
 
     def unpack(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return {
-            name: x[self.places[name]].reshape(shape).astype(dtype)
+            name: x[self.places[name]].reshape(shape).astype(dtype, copy=False)
             for name, (shape, dtype) in self.kinds.items()
         }
 
@@ -114,21 +115,21 @@ class Slice:
         self, objective: Objective, layout: Layout, defaults: dict[str, np.ndarray]
     ) -> None:
         self.function, self.layout, self.defaults = objective.function, layout, defaults
-        self.outputs = {1 + objective.names.index(x): place for x, place in layout.places.items()}
+        self.outputs = [1 + objective.names.index(name) for name in layout.places]
 
     def at(self, *points: Mapping[str, np.ndarray]) -> Smooth:
         """The mean over `points`, which give the other variables and any row weights."""
 
+        arguments = [{**self.defaults, **point} for point in points]
+
         def function(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient, own = 0.0, np.zeros(len(x)), self.layout.unpack(x)
-            for point in points:
-                with np.errstate(all="ignore"):
-                    results = self.function({**self.defaults, **point, **own})
+            for point in arguments:
+                results = self.function(point | own)
                 value += float(results[0])
-                for output, place in self.outputs.items():
-                    gradient[place] += results[output].ravel()
-            if not (np.isfinite(value) and np.isfinite(gradient).all()):
+                gradient += np.concatenate([x[:0], *[results[k].ravel() for k in self.outputs]])
+            if not math.isfinite(value + gradient.sum()):
                 return -np.inf, np.full(len(x), np.nan)
             return value / len(points), gradient / len(points)
 
-        return function
+        return np.errstate(all="ignore")(function)
