@@ -89,34 +89,41 @@ def read_answers(
     for position, (item, column) in enumerate(columns.items()):
         codes[:, position] = reader.encode_column(item, column)
 
-    frequency = _read_weights(weights, table, "weights")
+    frequency = _read_weights(weights, table, codes, "weights")
     if frequency is not None and (fractional := frequency != np.round(frequency)).any():
         raise ValueError(
             f"weights counts respondents, but row {table.index[fractional].tolist()[0]!r} has "
             f"{frequency[fractional][0]}. Pass survey weights as sampling_weights=."
         )
-    sampling = _read_weights(sampling_weights, table, "sampling_weights")
+    sampling = _read_weights(sampling_weights, table, codes, "sampling_weights")
     return Answers(codes, encoding, table.index, frequency, sampling)
 
 
 def match_columns(columns: Sequence[Any], items: Sequence[Any]) -> dict[Any, Any]:
-    """Return the name of each item's column, allowing for spaces around a header."""
-    found: dict[str, list[Any]] = {}
+    """Return the name of each item's column, allowing for spaces around a header and its case."""
+    wanted = {str(item).strip() for item in items}
+    exact: dict[str, list[Any]] = {}
+    folded: dict[str, list[Any]] = {}
     for column in columns:
-        found.setdefault(str(column).strip(), []).append(column)
-    absent = [item for item in items if str(item).strip() not in found]
-    if absent:
-        folded = {name.casefold(): name for name in found}
+        name = str(column).strip()
+        table, key = (exact, name) if name in wanted else (folded, name.casefold())
+        table.setdefault(key, []).append(column)
+    found = {
+        item: exact.get(str(item).strip()) or folded.get(str(item).strip().casefold(), [])
+        for item in items
+    }
+    if absent := [item for item in items if not found[item]]:
         close = get_close_matches(str(absent[0]).casefold(), folded, n=3)
-        shown = [folded[name] for name in close] or list(found)[:5]
+        shown = [folded[name][0] for name in close] or list(columns)[:5]
+        advice = " Check read_csv's sep= and skiprows=." if len(absent) == len(items) > 1 else ""
         raise ValueError(
             f"The data have no column for {', '.join(map(repr, absent[:10]))}. "
-            f"Their columns include {shown}."
+            f"Their columns include {shown}.{advice}"
         )
-    for item in items:
-        if len(found[str(item).strip()]) > 1:
+    for item, names in found.items():
+        if len(names) > 1:
             raise ValueError(f"The data have more than one column for item {item!r}.")
-    return {item: found[str(item).strip()][0] for item in items}
+    return {item: names[0] for item, names in found.items()}
 
 
 def _as_table(data: pd.DataFrame | pd.Series | dict[Any, Any]) -> pd.DataFrame:
@@ -141,7 +148,9 @@ def _is_numeric(table: pd.DataFrame) -> bool:
     return all(map(pd.api.types.is_numeric_dtype, table.dtypes))
 
 
-def _read_weights(weights: Any, table: pd.DataFrame, argument: str) -> np.ndarray | None:
+def _read_weights(
+    weights: Any, table: pd.DataFrame, codes: np.ndarray, argument: str
+) -> np.ndarray | None:
     if weights is None:
         return None
     if isinstance(weights, str):
@@ -157,6 +166,8 @@ def _read_weights(weights: Any, table: pd.DataFrame, argument: str) -> np.ndarra
     if isinstance(weights, pd.Series) and same_rows:
         given = given.reindex(table.index)
     values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    # An empty line of a spreadsheet has no answers, and needs no weight.
+    values = np.where(np.isnan(values) & (codes == NO_ANSWER).all(axis=1), 0.0, values)
     bad = ~(np.isfinite(values) & (values >= 0))
     if bad.any():
         raise ValueError(

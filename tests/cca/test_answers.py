@@ -34,6 +34,8 @@ FORMS = {
     "ordered categoricals": CLEAN.assign(a=ordered(CLEAN.a)),
     "unordered categoricals": CLEAN.assign(a=CLEAN.a.map(WORDS).astype("category")),
     "other columns": CLEAN.assign(id="x").iloc[:, ::-1].rename(columns={"b": " b "}),
+    "capital headers": CLEAN.rename(columns=str.upper),
+    "exact header first": CLEAN.assign(A=7),
     "array": CODES,
     "array with NaN": CLEAN.to_numpy(),
     "masked array": np.ma.masked_array(CODES.clip(0), CODES < 0),
@@ -88,6 +90,19 @@ def test_weights_are_aligned_by_label_and_checked():
     )
     with pytest.raises(ValueError, match=r"row 0 has -1"):
         read_answers(CLEAN, ITEMS, sampling_weights=weights - 1)
+
+
+def test_only_an_empty_row_may_lack_a_weight():
+    table = CLEAN.assign(w=2.0)
+    table.loc[5, "w"] = np.nan
+    assert read_answers(table, ITEMS, weights="w").frequency.sum() == 398
+    with pytest.raises(ValueError, match="row 6 has nan"):
+        read_answers(table.assign(w=table.w.shift(fill_value=2)), ITEMS, weights="w")
+
+
+def test_a_wrong_separator_is_suggested():
+    with pytest.raises(ValueError, match=r"no column for 'a', 'b', 'c'.*'a;b;c'.*sep="):
+        read_answers(pd.read_csv(io.StringIO(CLEAN.to_csv(sep=";", index=False))), ITEMS)
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
