@@ -75,7 +75,7 @@ def simulate(setting, rng):
 
 
 @cache
-def build_model(setting, learn_rate=False):
+def build_model(setting, learn_rate):
     """With wide priors. Each replication sets new data, so that the model is compiled once."""
     n = setting.n
     with pm.Model() as model:

@@ -28,7 +28,6 @@ class Chain:
         self.conditionals, self.parameters = compiled.conditionals, parameters
         self.point, self.sweepers, self.rng = dict(point), sweepers, rng
         self.rows = max(each.structure.n for each in self.conditionals.values())
-        self.sweeps = 0
         self.forget_draws()
 
     def forget_draws(self) -> None:
@@ -51,7 +50,6 @@ class Chain:
 
     def advance(self, fresh: bool, tune: bool) -> None:
         """`fresh` says that the parameters have changed since the last sweep."""
-        self.sweeps += 1
         for name, conditional in self.conditionals.items():
             reuse = not fresh and len(self.conditionals) == 1
             sweep = conditional.sweep(self.point, self.sweepers[name], self.rng, tune, reuse)

@@ -57,8 +57,8 @@ def mcem(
         probable pairing and swaps rows blindly. "uniform" is EM with all allowed pairings equally
         likely, and "joint" maximises the likelihood over those pairings too.
     tolerance : float, optional
-        The Monte Carlo error at which to stop, in standard errors. The default runs from 0.02 for
-        a few rows to 0.3 from 100,000 rows, where it widens intervals by 4% at most.
+        The Monte Carlo error at which to stop, in standard errors. By default it is 0.03 until two
+        million rows have been drawn in all, and then 0.3, which widens intervals by 4%.
     max_iterations : int
     progressbar : bool
     compile_kwargs : dict, optional
@@ -93,8 +93,7 @@ def mcem(
         chain = _start_chain(compiled, point, given, method, rng)
         x = chain.parameters.layout.pack(chain.point)
         if method == "mcem":
-            default = float(np.clip(0.3 * (chain.rows / 1e5) ** 0.25, 0.02, 0.3))
-            loop = iterations.accelerated(chain, x, tolerance or default)
+            loop = iterations.accelerated(chain, x, tolerance)
         else:
             loop = iterations.plain(chain, x, method, draws=20)
         done = []

@@ -24,10 +24,11 @@ class Information(NamedTuple):
     basis: np.ndarray
     observed: np.ndarray
     reach: np.ndarray  # how far along each it holds
+    floor: float  # smaller values of `observed` may be noise, and would give wild steps
 
     def newton(self, scores: np.ndarray) -> np.ndarray:
         """Steps along the basis."""
-        return scores @ self.basis / np.maximum(abs(self.observed), _LEAST_OBSERVED)
+        return scores @ self.basis / np.maximum(self.observed, self.floor)
 
     def distance(self, x: np.ndarray) -> float:
         """As a share of the reach."""
@@ -90,4 +91,5 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
     others = np.setdiff1d(np.arange(len(x)), probed)
     matrix[np.ix_(probed, others)] = matrix[np.ix_(others, probed)].T
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
-    return Information(x, basis @ directions, observed, _reach(chain, observed))
+    floor = max(0.2 * precision * math.sqrt(len(probed)), _LEAST_OBSERVED)
+    return Information(x, basis @ directions, observed, _reach(chain, observed), floor)

@@ -14,6 +14,7 @@ from pm_shuffle.permutation.em.information import Information, correlation_time
 
 
 _MOST_FAILURES = 3
+_FINE, _COARSE = 0.03, 0.3  # default tolerances: while draws are cheap, and at any cost
 
 
 class Iteration(NamedTuple):
@@ -25,61 +26,61 @@ class Iteration(NamedTuple):
     root: np.ndarray  # of the covariance of x; NaN where there is none
 
 
-def _root(known: Information, variance: np.ndarray | float) -> np.ndarray:
-    """Monte Carlo variance adds to that of the exact maximum."""
-    if (known.observed <= 0).any():
-        return np.full_like(known.basis, np.nan)
-    return known.basis * np.sqrt(1 / known.observed + variance)
-
-
-def accelerated(chain: Chain, x: np.ndarray, tolerance: float) -> Iterator[Iteration]:
+def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterator[Iteration]:
     """Newton's method on the expected complete-data score, whose zero is EM's fixed point.
 
     Once steps are no larger than their Monte Carlo error, iterations are averaged until that
     error is below `tolerance`.
     """
-    least = max(int(np.clip(6e5 / chain.rows, 40, 1000)), 3 * len(x))
-    # A parameter's standard error averages over the directions, so many need less of each.
-    precision = float(np.clip(0.05 * math.sqrt(len(x)), 0.1, 0.25))
+    least = max(int(np.clip(6e5 / chain.rows, 30, 1000)), 3 * len(x))
+    precision = min(0.1, 0.5 / math.sqrt(len(x)))  # errors in many directions add up
     known: Information | None = None
-    failures = 0
-    draws, burn, pooled, variance = least, 5, 0, np.zeros(len(x))
+    budget, spent = min(2e6 / chain.rows, 8000), 0
+    draws, burn, failures, last = least, 4, 0, np.zeros(len(x))
     while failures < _MOST_FAILURES:
+        if burn:  # x has moved
+            chain.forget_draws()
         scores = chain.scores(x, burn, draws, keep=True)
         if not np.isfinite(scores).all():
-            raise ValueError(
-                "The gradient of the model's logp is not finite. Try other `initvals`."
-            )
-        if known is None or known.distance(x) > 1:
-            known, pooled = information.measure(chain, x, scores, precision), 0
-        steps = known.newton(scores)
+            raise ValueError("The gradient of the model's logp is not finite. Try other `initvals`.")
+        if known is None or known.distance(x) > 2:
+            known = information.measure(chain, x, scores, precision)
+            variance, damping = np.full(len(x), 1e12), 1.0
+        # From here on, lengths along the basis are in standard errors.
+        unit = np.sqrt(np.maximum(known.observed, 1e-3))
+        steps = known.newton(scores) * unit
         step, times = steps.mean(axis=0), correlation_time(steps)
-        noise, unit = steps.var(axis=0) * times / draws, np.sqrt(abs(known.observed) + 1e-9)
-        # The last estimate's own error is part of what a step can show by chance.
-        chance = noise + (variance if pooled else noise) + (tolerance / unit) ** 2 / 4
-        settled = (step**2 / chance).sum() < stats.chi2.isf(0.005, len(x))
-        share = draws / (pooled + draws) if settled else 1.0
-        variance = share**2 * noise + (1 - share) ** 2 * variance
-        pooled = pooled + draws if settled else draws
-        if not settled:
-            step /= max(1.0, abs(step / known.reach).max())
-            step *= information.linear_share(
-                chain.objective(), x, known.basis @ step / 2, known.basis
-            )
-        x = x + known.basis @ (share * step)
-        squares = known.basis**2
-        error = float(np.sqrt((squares @ variance / (squares @ unit**-2)).max()))
-        root = _root(known, variance)
-        converged = settled and error <= tolerance and bool(np.isfinite(root).all())
-        yield Iteration(x, draws, float(abs(share * step * unit).max()), error, converged, root)
+        noise, spent = steps.var(axis=0) * times + 1e-12, spent + draws
+        fresh = noise / draws + (precision * step) ** 2
+        goal = tolerance or (_FINE if spent < budget else _COARSE)
+        surprise = (step**2 / (fresh + variance + goal**2 / 4)).sum()
+        settled = surprise < stats.chi2.isf(0.005, len(x)) and np.mean(step**2) < 1
+        if settled:
+            share = variance.sum() / (variance + fresh).sum()
+            variance = share**2 * fresh + (1 - share) ** 2 * variance
+        else:
+            damping *= 0.6 if step @ (np.linalg.solve(known.basis, last) * unit) < 0 else 1
+            share = damping / max(1.0, abs(step / unit / known.reach).max())
+            half = known.basis @ (share * step / unit / 2)
+            share *= information.linear_share(chain.objective(), x, half, known.basis)
+            variance = fresh + ((1 - share) * step) ** 2
+        last = known.basis @ (share * step / unit)
+        x, weights = x + last, (known.basis / unit) ** 2
+        weights /= weights.sum(axis=1, keepdims=True)  # from directions to parameters
+        error = float(np.sqrt((weights @ variance).max()))
+        root = known.basis / unit * np.sqrt(1 + variance if known.observed.min() > 0 else np.nan)
+        converged = settled and error <= goal and known.observed.min() > 0
+        yield Iteration(x, draws, float(abs(share * step).max()), error, converged, root)
 
-        needed = pooled * (1.1 * (error / tolerance) ** 2 - 1)
-        draws = int(np.clip(needed, least / 2, min(3 * pooled, 10 * least))) if settled else least
-        burn = 0 if settled else math.ceil(2 * times.max())
-        if not settled:
-            chain.forget_draws()
-        if settled and (known.observed <= 0).any():  # by chance, or else at no maximum
-            known, precision, failures = None, precision * 0.7, failures + 1
+        if settled:
+            more = (weights @ noise).max() * (1.1 / goal**2 - 1 / error**2)
+            more = min(more, budget - spent) if tolerance is None and spent < budget else more
+            draws, burn = int(np.clip(more, least / 2, 10 * least)), 0
+        else:
+            draws, burn = min(max(draws * 5 // 4, least), 10 * least), math.ceil(1.5 * times.max())
+        # By chance the information can come out too small, or else this is no maximum.
+        if (settled and known.observed.min() <= 0) or damping < 0.2:
+            known, precision, failures, draws = None, precision * 0.7, failures + 1, 2 * least
 
 
 def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iteration]:
