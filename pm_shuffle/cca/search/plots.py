@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _POSITIVE, _NEGATIVE, _FAINT = "#b2182b", "#2166ac", "0.72"
 _LONGEST_LABEL = 24
+# The width of an average letter, for each point of its size.
+_LETTER_INCHES = 0.008
 
 
 def _axes(ax: "Axes | None", width: float, height: float) -> "Axes":
@@ -34,6 +36,10 @@ def _sizes(n_items: int) -> tuple[float, float]:
     return side, min(9.0, 50 * side / n_items)
 
 
+def _on_circle(angle: np.ndarray) -> np.ndarray:
+    return np.stack([np.cos(angle), np.sin(angle)], axis=-1)
+
+
 def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes":
     """Draw items on a circle, arrows from their factors, and a chord for each edge."""
     from matplotlib.lines import Line2D
@@ -41,10 +47,16 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
     from matplotlib.path import Path
 
     side, font = _sizes(len(graph.items))
-    ax = _axes(ax, side, side)
+    labels = [_label(item) for item in graph.items]
+    # Lengths are in radii of the circle. The figure grows to make room for the names.
+    inches = 0.29 * side
+    rim = 1.1 + max(map(len, labels)) * font * _LETTER_INCHES / inches
+    reach = max(len(_label(factor)) for factor in graph.factors) * 5 * _LETTER_INCHES / inches
+    limit = rim + 0.5 + 2 * reach
+    ax = _axes(ax, 2 * limit * inches, 2 * (rim + 0.6) * inches)
     place = np.arange(len(graph.items)) + graph.item_factor
     angle = np.pi / 2 - 2 * np.pi * (place + 1) / (place[-1] + 2)
-    points = np.column_stack([np.cos(angle), np.sin(angle)])
+    points = _on_circle(angle)
     for (first, second), size in zip(graph.edge_items, effect, strict=True):
         ends = points[first], points[second]
         bend = (ends[0] + ends[1]) / 2 * (0.85 - 0.4 * np.linalg.norm(ends[0] - ends[1]))
@@ -53,8 +65,6 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
         ax.add_patch(PathPatch(chord, fill=False, color=color, lw=7 * abs(size), alpha=0.75))
     ax.scatter(points[:, 0], points[:, 1], s=3 * font, marker="s", color="0.2", zorder=3)
 
-    labels = [_label(item) for item in graph.items]
-    rim = 1.1 + 0.05 * max(map(len, labels)) * font / 9
     for label, point, turn in zip(labels, points, np.degrees(angle), strict=True):
         left = point[0] < 0
         ax.text(
@@ -70,13 +80,13 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
         )
     arrow = {"arrowstyle": "-|>", "color": _FAINT, "shrinkA": 0, "shrinkB": 0}
     for index, factor in enumerate(graph.factors):
-        own = graph.item_factor == index
-        middle = angle[own].mean()
-        centre = (rim + 0.45) * np.array([np.cos(middle), np.sin(middle)])
-        for point in points[own]:
-            # An arrow to the far side of a large factor would cross the circle.
-            start = centre if point @ centre > rim else (rim + 0.2) * point
-            ax.annotate("", tuple(rim * point), tuple(start), arrowprops=arrow)
+        own = angle[graph.item_factor == index]
+        arc = (rim + 0.2) * _on_circle(np.linspace(own[0], own[-1], 61))
+        centre = _on_circle(own.mean()) * [rim + 0.4 + reach, rim + 0.4]
+        for line in arc, np.array([arc[30], centre]):
+            ax.plot(line[:, 0], line[:, 1], color=_FAINT, lw=1)
+        for point in _on_circle(own):
+            ax.annotate("", tuple(rim * point), tuple((rim + 0.2) * point), arrowprops=arrow)
         box = {"boxstyle": "round,pad=0.4", "facecolor": "0.95", "edgecolor": "0.4"}
         ax.text(
             centre[0], centre[1], _label(factor), ha="center", va="center", bbox=box, **_AS_TEXT
@@ -86,7 +96,7 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
     ax.legend(
         keys, ["+0.3", "−0.3"], title="residual correlation", loc="lower right", frameon=False
     )
-    ax.set(xlim=(-rim - 0.75, rim + 0.75), ylim=(-rim - 0.75, rim + 0.75), aspect="equal")
+    ax.set(xlim=(-limit, limit), ylim=(-rim - 0.6, rim + 0.6), aspect="equal")
     ax.set_axis_off()
     return ax
 
