@@ -2,7 +2,8 @@
 
 By Louis's identity it is the complete information less the covariance of the scores. Where most
 information is missing that difference drowns in Monte Carlo error, so along those directions it
-is measured directly, as the slope of the mean score between two distant points.
+is measured directly, as the slope of the mean score between two distant points. Where those
+directions are many and the file is small, it is read from the spread of a random walk instead.
 """
 
 import math
@@ -14,7 +15,15 @@ from pm_shuffle.permutation.arrays import optimise
 from pm_shuffle.permutation.em.expectation import Chain
 
 _STEP_PER_ROW = 0.15  # the longest probe, in standard deviations of one row's information
+_FEW, _WALK = 5, 3000  # directions, and sweeps
 _LEAST_OBSERVED = 0.02  # share of the information, when taking a step
+
+
+class _Probe(NamedTuple):
+    direction: int
+    length: float
+    burn: int
+    draws: int
 
 
 class Information(NamedTuple):
@@ -72,7 +81,7 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
     basis, missing = root @ directions, missing.clip(0)
     times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
     errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
-    matrix, probed, home = np.diag(1 - missing), [], dict(chain.point)
+    probes = []
     for k in np.flatnonzero(errors > 1.5 * precision):
         length = reach[k] * linear_share(chain.objective(), x, reach[k] * basis[:, k], basis)
         left, time = max(1 - missing[k], 0.15), max(times[k], 2.0)
@@ -80,16 +89,39 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
         burn = math.ceil(time / 2 * math.log(1 / (left * precision))) + 1
         draws = math.ceil(min(missing[k], 1) * time / 2 / (length * left * precision) ** 2)
         draws = min(draws, len(scores))
-        if 4 * draws * length**2 < len(scores) and missing[k] < 0.9:  # too short to do better
-            continue
+        if 4 * draws * length**2 > len(scores) or missing[k] > 0.9:  # else too short to do better
+            probes.append(_Probe(k, length, burn, draws))
+    home, cost = dict(chain.point), 2 * sum(each.burn + each.draws for each in probes)
+    if len(probes) > _FEW and cost > _WALK:
+        matrix, floor = _from_walk(chain, x, basis), _LEAST_OBSERVED
+    else:
+        matrix = _from_probes(chain, x, basis, np.diag(1 - missing), probes)
+        floor = max(0.2 * precision * math.sqrt(len(probes)), _LEAST_OBSERVED)
+    chain.point = home
+    observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
+    return Information(x, basis @ directions, observed, _reach(chain, observed), floor)
+
+
+def _from_probes(
+    chain: Chain, x: np.ndarray, basis: np.ndarray, matrix: np.ndarray, probes: list[_Probe]
+) -> np.ndarray:
+    """Replace the probed rows and columns of Louis's matrix."""
+    home = dict(chain.point)
+    for k, length, burn, draws in probes:
         ends = []
         for sign in (1, -1):
-            ends.append(chain.scores(x + sign * length * basis[:, k], burn, draws).mean(axis=0))
             chain.point = dict(home)
+            ends.append(chain.scores(x + sign * length * basis[:, k], burn, draws).mean(axis=0))
         matrix[:, k] = (ends[1] - ends[0]) @ basis / (2 * length)
-        probed.append(k)
-    others = np.setdiff1d(np.arange(len(x)), probed)
-    matrix[np.ix_(probed, others)] = matrix[np.ix_(others, probed)].T
-    observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
-    floor = max(0.2 * precision * math.sqrt(len(probed)), _LEAST_OBSERVED)
-    return Information(x, basis @ directions, observed, _reach(chain, observed), floor)
+    probed = np.isin(np.arange(len(x)), [each.direction for each in probes])
+    matrix[np.ix_(probed, ~probed)] = matrix[np.ix_(~probed, probed)].T
+    return matrix
+
+
+def _from_walk(chain: Chain, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Redraw x from its normal approximation given each pairing. Its covariance is the inverse."""
+    path = np.zeros((max(_WALK, 20 * len(x)), len(x)))
+    for t in range(1, len(path)):
+        score = chain.scores(x + basis @ path[t - 1], 0, 1)[0] @ basis
+        path[t] = path[t - 1] + np.nan_to_num(score).clip(-5, 5) + chain.rng.normal(size=len(x))
+    return np.linalg.inv(np.cov(path[100:], rowvar=False))
