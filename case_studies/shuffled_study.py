@@ -91,8 +91,8 @@ def run(replications, executor):
     RESULTS.mkdir(parents=True, exist_ok=True)
     tasks = {
         RESULTS / f"{number}-{replication}.json": (number, setting, replication, 300)
-        for number, setting in enumerate(SETTINGS)
         for replication in range(replications)
+        for number, setting in enumerate(SETTINGS)
     }
     todo = [path for path in tasks if not path.exists()]
     results = zip(todo, executor.map(replicate, [tasks[path] for path in todo]), strict=True)

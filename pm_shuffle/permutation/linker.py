@@ -17,6 +17,7 @@ from pm_shuffle.permutation.traces import PairingDraws, pairing_draws
 
 _TO_NATURAL_LOG = {"log2": np.log(2), "log": 1.0, "log10": np.log(10), "probability": 1.0}
 _LARGEST_SHIFT = 60.0
+_MOST_LINKED = 0.985  # of the links that the candidates allow; the last few would be forced at any cost
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,8 @@ def link_scores(
         The weights are odds of a match on this scale, or else probabilities.
     overlap : float, optional
         The share of the smaller file expected to have a partner among the candidates. It replaces
-        the linker's prior: all scores shift together until that many links are expected.
+        the linker's prior: all scores shift together until that many links are expected, up to
+        98.5% of those that the candidates allow.
     left_ids, right_ids : sequences, optional
         All the ids of each file in its own order, with those that have no candidate. By default,
         the sorted ids in `pairs`.
@@ -208,7 +210,7 @@ def _log_odds(weights: pd.Series, name: Hashable, scale: str) -> np.ndarray:
 
 
 def _shift_for(scores: sparse.csr_array, overlap: float) -> float:
-    """The shift at which the expected links make up `overlap`, under a prior as for a coin."""
+    """The shift at which the expected links make up `overlap`, by belief propagation."""
     smaller, messages = min(scores.shape), np.ones(scores.nnz)
     arrays = scores.indptr.astype(np.int64), scores.indices.astype(np.int32)
 
@@ -216,7 +218,7 @@ def _shift_for(scores: sparse.csr_array, overlap: float) -> float:
         return matching_size(*arrays, scores.data + shift, scores.shape[1], messages)
 
     most = size(_LARGEST_SHIFT)
-    target = min(overlap * smaller, 0.998 * most)
+    target = min(overlap * smaller, _MOST_LINKED * most)
     if target <= size(-_LARGEST_SHIFT):
         return -_LARGEST_SHIFT
     return brentq(lambda shift: size(shift) - target, -_LARGEST_SHIFT, _LARGEST_SHIFT, xtol=0.01)

@@ -127,6 +127,8 @@ def find_start(
     def search(start: Point, stages: tuple[float, ...], patience: int) -> _Mode:
         for stiffness in stages if outcome else ():
             start = _alternate(compiled, start, fitter, moving, rng, stiffness, patience)
+        # A sampler's tuning finishes the climb, but MCEM takes few and costly steps.
+        patience = patience if disperse else int(np.clip(3e4 / rows, 4, 25))
         end = _alternate(compiled, start, last_fitter, moving, rng, np.inf, patience)
         scores = [_row_scores(compiled, name, end) for name in moving]
         worst = max(np.median(each) - each.min() for each in scores)

@@ -54,7 +54,7 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
         fresh = noise / draws + (precision * step) ** 2
         goal = tolerance or (_FINE if spent < budget else _COARSE)
         surprise = (step**2 / (fresh + variance + goal**2 / 4)).sum()
-        settled = surprise < stats.chi2.isf(0.005, len(x)) and np.mean(step**2) < 1
+        settled = surprise < stats.chi2.isf(0.005, len(x)) and abs(step).max() < 1.5
         if settled:
             share = variance.sum() / (variance + fresh).sum()
             variance = share**2 * fresh + (1 - share) ** 2 * variance
