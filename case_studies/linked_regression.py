@@ -74,8 +74,8 @@ links.head(5).round(3)
 # %% [markdown]
 # ## What the outcome model adds
 #
-# We count the right and wrong links, and fit the line (true slope 2) to each set of links. Links
-# chosen for fitting the outcome must not be reused in this way: the last column flatters them.
+# We count the right and wrong links, and fit the line (true slope 2) to each set of links. The last
+# set was chosen partly for fitting the outcome, so a plain fit to it understates the uncertainty.
 # The posterior of the slope is the right summary.
 
 # %%

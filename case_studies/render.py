@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pymc
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"
@@ -53,7 +54,7 @@ def render(name):
 
 if __name__ == "__main__":
     plt.switch_backend("agg")
-    logging.getLogger("pymc").setLevel(logging.WARNING)
+    logging.getLogger(pymc.__name__).setLevel(logging.WARNING)
     for folder in ("figures", "tutorials"):
         (DOCS / folder).mkdir(exist_ok=True)
     for each in sys.argv[1:]:

@@ -87,13 +87,12 @@ def build_model(setting, learn_rate):
         X = pm.Data("X", np.zeros((n, setting.columns)))
         if setting.model == "normal":
             y = pm.Data("y", np.zeros((n, 5)))
-            packed = pm.LKJCholeskyCov(
-                "packed", n=10, eta=1, sd_dist=pm.HalfNormal.dist(5), compute_corr=False
-            )
-            root = pm.expand_packed_triangular(10, packed)
-            pm.Deterministic("estimate", root @ root.T)
-            joint = pm.MvNormal.dist(np.zeros(10), chol=root)
-            pm.Potential("joint", pm.logp(joint, pt.concatenate([X[perm], y], axis=1)))
+            # Flat in the precision's root. An LKJ prior would shrink this covariance by 5%.
+            diagonal = pm.HalfFlat("diagonal", shape=10)
+            root = pt.diag(diagonal)[np.tril_indices(10, -1)].set(pm.Flat("lower", shape=45))
+            pm.Deterministic("estimate", pt.linalg.inv(root @ root.T))
+            whitened = (X @ root[:5])[perm] + y @ root[5:]
+            pm.Potential("joint", pt.log(diagonal).sum() - (whitened**2).sum(axis=1) / 2)
             return model
         linear = X @ pm.Normal("estimate", 0, 10, shape=setting.columns)
         if setting.model == "linear":

@@ -47,7 +47,8 @@ def wage_model(outcome, rate=None):
         beta = pm.Normal("beta", 0, 0.5, dims="term")
         mean = pm.Normal("intercept", 2, 1) + X @ beta
         if rate is not None:
-            rate = pm.Beta("rate", *pm.Data("audit", rate))
+            audit = pm.Data("audit", rate)  # wrong links, and right ones
+            rate = pm.Beta("rate", audit[0], audit[1])
             mean = mean[pms.HammingPermutation("perm", n, mismatch_rate=rate)]
         pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=outcome)
     return model

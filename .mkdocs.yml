@@ -1,0 +1,54 @@
+site_name: pm_shuffle
+docs_dir: docs
+theme:
+  name: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warnings: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            heading_level: 3
+markdown_extensions:
+  - tables
+  - pymdownx.arithmatex:
+      generic: true
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
+nav:
+  - index.md
+  - Shuffled data:
+      - priors.md
+      - models.md
+      - sampling.md
+      - mcem.md
+      - linked-files.md
+      - shuffled-methods.md
+      - shuffled-study.md
+  - Questionnaires:
+      - questionnaires.md
+      - structure-learning.md
+      - questionnaire-methods.md
+      - structure-studies.md
+  - Tutorials:
+      - tutorials/shuffled_wages.md
+      - tutorials/shuffled_counts.md
+      - tutorials/linked_regression.md
+      - tutorials/linked_survival.md
+      - tutorials/misfit.md
+      - tutorials/questionnaire_workflow.md
+      - tutorials/linked_questionnaire.md
+  - performance.md
+  - api.md
+  - contributing.md
+  - changelog.md
