@@ -92,7 +92,7 @@ def plan_circuit(graph: ItemGraph) -> Circuit:
     planner.join_all([one, one, *messages])
 
     structure = graph.item_factor, graph.edge_items, graph.degree, graph.is_reversed
-    circuit = Circuit(*(array.copy() for array in structure), *planner.finish())
+    circuit = Circuit._make([*(array.copy() for array in structure), *planner.finish()])
     for array in circuit:
         # Compiled graphs hold these as constants; the same type here saves a compilation.
         array.flags.writeable = False

@@ -145,7 +145,8 @@ def infer_encoding(
     origin : int, optional
         The lowest level of every numeric scale, if it is known.
     """
-    blanks = {item: [] for item in counts} | _by_item(missing, counts, "missing")
+    blanks: dict[Any, list[Any]] = {item: [] for item in counts}
+    blanks |= _by_item(missing, counts, "missing")
     result = _by_item(levels, counts, "levels")
     numbers, words = {}, {}
     for item, count in counts.items():

@@ -92,27 +92,22 @@ def cca_model(
 
     with pm.Model(coords=graph.coords | {"row": range(len(answers.codes))}) as model:
         slope = _slope(graph, fit.slope, errors["slope"])
-        parameters = {"slope": slope, **_margins(graph, answers, slope)}
+        parameters: dict[str, Any] = {"slope": slope, **_margins(graph, answers, slope)}
         if graph.edges:
             parameters["dependence"] = _dependence(fit, errors["dependence"])
         root = _correlation_root(graph, fit.corr, errors["corr"])
         if len(graph.factors) > 1:
             parameters["corr"] = priors.record_correlation("corr", graph, root)
-        dims = ("row", "item")
+        parameters["dims"] = ("row", "item")
         if likelihood == "pairwise":
-            options = {"family": family, "calibrated": calibrated, "observed": answers}
-            PairwiseCCA("y", graph, **parameters, **options, dims=dims)
+            PairwiseCCA(
+                "y", graph, family=family, calibrated=calibrated, observed=answers, **parameters
+            )
         else:
             parameters.pop("corr", None)
             latent = pm.MvNormal("latent", 0.0, chol=root, dims=("row", "factor"))
-            StructuredCCA(
-                "y",
-                graph,
-                latent=latent,
-                **parameters,
-                observed=pt.constant(answers.codes.astype("int32"), name="y"),
-                dims=dims,
-            )
+            codes = pt.constant(answers.codes.astype("int32"), name="y")
+            StructuredCCA("y", graph, latent=latent, observed=codes, **parameters)
     return model
 
 

@@ -119,7 +119,7 @@ class PairwiseCCA(Discrete):
         Frank parameters, or residual correlations that form a positive definite matrix.
     family : {"frank", "gaussian"}
     calibrated : bool
-        False gives the raw composite likelihood, whose posterior is far too narrow.
+        False gives the raw composite likelihood, whose posterior is too narrow.
     observed : DataFrame or array, optional
         A pandas or Dask DataFrame is matched by column name. An array holds codes.
     levels, missing : list or mapping, optional

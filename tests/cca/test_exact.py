@@ -39,9 +39,9 @@ def test_any_small_graph_matches_inclusion_exclusion(data):
 @pytest.mark.parametrize("theta", THETAS)
 def test_rare_patterns_and_their_gradients(theta):
     answers = [3, 1, 0, 1, -1 if theta == 8 else 1, 2]
-    parameters = np.array([-7.0, -5.5]), SLOPE, CUTPOINTS, np.full(6, theta)
+    parameters = np.array([-8.0, -6.5]), SLOPE, CUTPOINTS, np.full(6, theta)
     logp, *gradients = evaluate(KITE, answers, *parameters)
-    assert logp[0] < np.log(1e-25)
+    assert logp[0] < np.log(1e-30)
     assert logp[0] == pytest.approx(float(row_logp(KITE, answers, *parameters)), abs=1e-9)
     for found, expected in zip(gradients, row_gradient(KITE, answers, *parameters), strict=True):
         np.testing.assert_allclose(found.reshape(expected.shape), expected, rtol=1e-8, atol=1e-9)
