@@ -29,6 +29,7 @@ def prior_and_truth(case, n, rng):
 
     def hamming():
         rate = pm.Beta("rate", 1, 4) if "rate" in case else 0.2
+        rate = rate * np.linspace(0.5, 1, n) if case == "rate by row" else rate
         return pms.HammingPermutation("perm", n, mismatch_rate=rate)
 
     return hamming, truth
@@ -45,6 +46,7 @@ def build(case, n, seed):
     noise = rng.standard_t(4, n) if case == "StudentT" else rng.normal(size=mean.shape)
     y = mean + noise * (0.1 if case == "noise 0.1" else 1)
     with pm.Model() as model:
+        model.truth = beta
         slopes = pm.Normal("beta", 0, 5, shape=shape)
         if "Poisson" in case:
             pm.Poisson("y", pt.exp(X @ slopes)[prior()], observed=rng.poisson(np.exp(mean)))

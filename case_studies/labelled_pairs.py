@@ -1,0 +1,51 @@
+"""Count right and wrong links on a table of Splink's candidate pairs with an `is_true` column.
+
+python case_studies/labelled_pairs.py PAIRS.csv
+
+The last rows add an outcome, simulated along the true links as y = 3x + N(0, 1).
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+import pm_shuffle as pms
+
+IDS = ["unique_id_l", "unique_id_r"]
+
+
+def best_links(pairs, overlap, outcome):
+    scores, rng = pms.link_scores(pairs, overlap=overlap), np.random.default_rng(0)
+    n, m = scores.scores.shape
+    with pm.Model():
+        match = pms.Matching("match", scores)
+        if outcome:
+            x = pd.Series(rng.normal(size=m), scores.right_ids)
+            partner = pairs[pairs["is_true"]].set_index(IDS[0])[IDS[1]].reindex(scores.left_ids)
+            true_x = np.where(partner.notna(), partner.map(x), rng.normal(size=n))
+            slope, sigma = pm.Normal("slope", 0, 5), pm.HalfNormal("sigma", 5)
+            spread = pt.concatenate([pt.full(m, sigma), [pt.sqrt(sigma**2 + slope**2)]])
+            y = rng.normal(3 * true_x)
+            pm.Normal("y", (slope * np.append(x, 0))[match], spread[match], observed=y)
+        trace = pms.sample(500, tune=500, chains=2, random_seed=1, quiet=True)
+    return scores.links(trace).query("best")
+
+
+def main(path):
+    pairs = pd.read_csv(path)
+    top = pairs.loc[pairs.groupby(IDS[0])["match_weight"].idxmax()]
+    links = {"each record's best positive score": top[top["match_weight"] > 0]}
+    for outcome, overlap in [(0, None), (0, 0.95), (0, 0.99), (1, None), (1, 0.99)]:
+        name = "the scores as they are" if overlap is None else f"`overlap={overlap}`"
+        links[name + ", with the outcome" * outcome] = best_links(pairs, overlap, outcome)
+    print("| links from | right | wrong |\n|---|---|---|")
+    for name, table in links.items():
+        right = table[IDS].merge(pairs, on=IDS)["is_true"].sum()
+        print(f"| {name} | {right:,} | {len(table) - right:,} |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
