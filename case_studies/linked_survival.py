@@ -44,7 +44,9 @@ def survival_model(order, adjust):
         scale = pt.exp(pm.Normal("level", 3, 2) + X @ pm.Normal("beta", 0, 1, dims="term"))
         if adjust:
             logit = pm.Normal("base", -1, 1) + pm.Normal("by_name", 0, 1) * commonness
-            scale = scale[pms.HammingPermutation("perm", n, mismatch_rate=pt.sigmoid(logit), safe=safe)]
+            scale = scale[
+                pms.HammingPermutation("perm", n, mismatch_rate=pt.sigmoid(logit), safe=safe)
+            ]
         law = pm.Weibull.dist(pm.LogNormal("shape", 0, 0.5), scale)
         censored_at = np.where(died[order], np.inf, years[order])
         pm.Censored("years", law, None, censored_at, observed=years[order])
@@ -63,7 +65,8 @@ fit.summary().round(3)
 
 # %% [markdown]
 # The true `base` and `by_name` are −1 and 1. A mismatch is recognised by how badly it fits, so the
-# estimates lean on the outcome model: where the Weibull law is wrong, the rate absorbs some of that.
+# estimates lean on the outcome model: where the Weibull law is wrong, the rate absorbs some of
+# that.
 #
 # ## A two-way table
 #

@@ -32,7 +32,10 @@ x, models = rng.normal(size=n), {}
 for case in ("clean, overdispersed", "clean, t errors", "20% shuffled"):
     with pm.Model() as models[case]:
         perm = pms.HammingPermutation("perm", n, mismatch_rate=pm.Beta("rate", 1, 4))
-        line, y = pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * x, pm.Data("data", simulate(case, x))
+        line, y = (
+            pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * x,
+            pm.Data("data", simulate(case, x)),
+        )
         if case == "clean, t errors":
             pm.Normal("y", line[perm], pm.HalfNormal("sigma", 5), observed=y)
         else:

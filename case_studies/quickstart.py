@@ -39,12 +39,17 @@ def main():
 
     print(f"\n{len(flights):,} flights: log air time on log distance")
     print(f"{'fit':12}{'intercept':>10}{'slope':>8}{'sigma':>8}{'error of fitted values':>25}")
-    means = {name: x["posterior"]["beta"].mean(("chain", "draw")).values for name, x in traces.items()}
+    means = {
+        name: x["posterior"]["beta"].mean(("chain", "draw")).values for name, x in traces.items()
+    }
     for name, beta in means.items():
         error = np.std(X @ (beta - means["unshuffled"])) / np.std(X @ means["unshuffled"])
         sigma = float(traces[name]["posterior"]["sigma"].mean())
         print(f"{name:12}{beta[0]:10.3f}{beta[1]:8.3f}{sigma:8.3f}{error:25.3f}")
-    before, after = np.mean(truth == flights.index), np.mean(pms.best_match(traces["adjusted"]) == truth)
+    before, after = (
+        np.mean(truth == flights.index),
+        np.mean(pms.best_match(traces["adjusted"]) == truth),
+    )
     print(f"Right links: {before:.0%} as shuffled, {after:.0%} recovered")
 
 

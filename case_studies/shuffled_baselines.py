@@ -42,7 +42,9 @@ def robust(model, X, y):
             squares = (both * np.linalg.solve(estimate, both.T).T).sum(axis=1)
             return np.minimum(1, stats.chi2.ppf(0.9, both.shape[1]) / squares)
         if model == "poisson":
-            return 1.345 / np.maximum(abs(y - np.exp(X @ estimate)) / np.exp(X @ estimate / 2), 1.345)
+            return 1.345 / np.maximum(
+                abs(y - np.exp(X @ estimate)) / np.exp(X @ estimate / 2), 1.345
+            )
         residuals = abs(y - X @ estimate)
         return 1.345 / np.maximum(residuals / (np.median(residuals) / 0.6745), 1.345)
 

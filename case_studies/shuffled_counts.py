@@ -54,7 +54,9 @@ jitter = pm.draw(pms.BandedPermutation.dist(n, 2), random_seed=rng)
 traces = {
     "unshuffled": fit(counts),
     "days, naive": fit(counts[by_day]),
-    "days, adjusted": fit(counts[by_day], lambda: pms.BlockPermutation("perm", log[["site", "day"]])),
+    "days, adjusted": fit(
+        counts[by_day], lambda: pms.BlockPermutation("perm", log[["site", "day"]])
+    ),
     "jitter, naive": fit(counts[jitter]),
     "jitter, adjusted": fit(counts[jitter], lambda: pms.BandedPermutation("perm", n, 2)),
 }

@@ -1,4 +1,4 @@
-"""The simulation study of Wang, Ben-David and Slawski, with MCEM and full Bayes beside its baselines.
+"""The study of Wang, Ben-David and Slawski, with MCEM and full Bayes beside its baselines.
 
 python case_studies/shuffled_study.py [--replications 100] [--workers 2] [--quick]
 
@@ -79,7 +79,11 @@ def replicate(task):
     rng = np.random.default_rng([number, replication])
     data, rows = simulate(setting, rng), []
     for method, estimate, converged in estimates(setting, data, rng, draws):
-        row = {"method": method, "error": relative_error(estimate, data.truth), "converged": converged}
+        row = {
+            "method": method,
+            "error": relative_error(estimate, data.truth),
+            "converged": converged,
+        }
         if setting.model == "normal":
             row["correlation error"] = np.linalg.norm(correlations(estimate) - data.truth)
         rows.append(setting._asdict() | row)
@@ -112,7 +116,8 @@ def report(results):
             ours = results[results["method"] == "MCEM"].groupby(keys)[measure]
             table["s.e. of MCEM"] = ours.sem()
         table = table.dropna(axis=1, how="all")
-        print(f"\nMean {measure}\n\n| setting | {' | '.join(table)} |\n|{'---|' * (table.shape[1] + 1)}")
+        print(f"\nMean {measure}\n\n| setting | {' | '.join(table)} |")
+        print("|---" * (table.shape[1] + 1) + "|")
         for (shuffle, model, level), row in table.iterrows():
             label = f"r = {level:g}" if shuffle == "band" else f"{level:.0%}"
             cells = " | ".join("" if np.isnan(x) else f"{x:.3f}" for x in row)

@@ -84,7 +84,9 @@ pms.plot_mismatch(idata, y - fitted["intercept"].values - X @ fitted["beta"].val
 # Predictions follow each draw's pairing. We compare their quantiles with those of the wages.
 
 # %%
-again = pm.sample_posterior_predictive(idata, model, var_names=["y"], progressbar=False, random_seed=1)
+again = pm.sample_posterior_predictive(
+    idata, model, var_names=["y"], progressbar=False, random_seed=1
+)
 levels = np.linspace(0.01, 0.99, 50)
 quantiles = np.quantile(again["posterior_predictive"]["y"].values, levels, axis=-1)
 low, high = np.quantile(quantiles.reshape(50, -1), [0.05, 0.95], axis=1)
@@ -118,7 +120,9 @@ for label, audit in {} if QUICK else audits.items():
     pm.set_data({"audit": audit}, model=model)
     fits[f"Bayes, rate {label}"] = describe(pms.sample(model=model, **SAMPLE))
 if not QUICK:
-    fits["unshuffled, rate flat"] = describe(pms.sample(model=wage_model(clean, [1.0, 1.0]), **SAMPLE))
+    fits["unshuffled, rate flat"] = describe(
+        pms.sample(model=wage_model(clean, [1.0, 1.0]), **SAMPLE)
+    )
 
 with pm.Model():
     rate, beta = pm.Uniform("rate"), pm.Normal("beta", 0, 0.5, shape=4)

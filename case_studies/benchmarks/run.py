@@ -11,7 +11,12 @@ import sys
 from pathlib import Path
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MPLBACKEND": "agg"}
-SCRIPTS = ["shuffled_sampling", "shuffled_calls", "questionnaire_distributions", "questionnaire_search"]
+SCRIPTS = [
+    "shuffled_sampling",
+    "shuffled_calls",
+    "questionnaire_distributions",
+    "questionnaire_search",
+]
 
 if __name__ == "__main__":
     for name in SCRIPTS:

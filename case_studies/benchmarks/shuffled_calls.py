@@ -58,7 +58,9 @@ def mcem_costs(case, n, seed, calls):
         "first call s": runs[0][1],
         "later call s": np.median(later) if later else "",
         "converged": all(each.converged for each, _ in runs),
-        "largest error in s.e.": abs((fit.params["beta"] - model.truth) / fit.standard_errors["beta"]).max(),
+        "largest error in s.e.": abs(
+            (fit.params["beta"] - model.truth) / fit.standard_errors["beta"]
+        ).max(),
         "peak MB": peak_megabytes(),
     }
 
@@ -73,7 +75,9 @@ def result_costs(n, draws, chains, seed):
 
     def thinned(most):
         draw = slice(None, None, max(1, draws * chains // most))
-        return from_groups({k: x.isel(draw=draw, missing_dims="ignore") for k, x in groups_of(trace).items()})
+        return from_groups(
+            {k: x.isel(draw=draw, missing_dims="ignore") for k, x in groups_of(trace).items()}
+        )
 
     def drawn(plot, *args):
         plot(*args)
@@ -102,7 +106,9 @@ def result_costs(n, draws, chains, seed):
         fit = pms.mcem(model, random_seed=seed, progressbar=False)
         measure("plot_history", lambda: drawn(pms.plot_history, fit))
     rng = np.random.default_rng(seed)
-    pairs = pd.DataFrame({"unique_id_l": np.arange(3 * n) // 3, "unique_id_r": rng.integers(n, size=3 * n)})
+    pairs = pd.DataFrame(
+        {"unique_id_l": np.arange(3 * n) // 3, "unique_id_r": rng.integers(n, size=3 * n)}
+    )
     pairs = pairs.drop_duplicates().assign(match_weight=lambda table: rng.normal(0, 4, len(table)))
     measure("link_scores, 3 pairs a row", lambda: pms.link_scores(pairs, overlap=0.7))
     return rows
@@ -116,11 +122,19 @@ def main(argv=None):
     options, _ = parser.parse_known_args(argv)
     seed, quick = options.seed, options.quick
     sizes = [800] if quick else [10**3, 10**5, 10**6]
-    costs = [row for case in PRIORS[: 1 if quick else None] for row in prior_costs(case, sizes, seed)]
+    costs = [
+        row for case in PRIORS[: 1 if quick else None] for row in prior_costs(case, sizes, seed)
+    ]
     print_table("Priors", costs, digits=2)
-    fits = [(case, n, seed, 4) for case in ("learned rate", "Poisson, learned rate") for n in sizes[:2]]
+    fits = [
+        (case, n, seed, 4) for case in ("learned rate", "Poisson, learned rate") for n in sizes[:2]
+    ]
     fits += [("learned rate", 10**7, seed, 1)] * options.large
-    print_table("MCEM", [in_new_process(mcem_costs, *each) for each in fits[: 1 if quick else None]], digits=2)
+    print_table(
+        "MCEM",
+        [in_new_process(mcem_costs, *each) for each in fits[: 1 if quick else None]],
+        digits=2,
+    )
     files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 250, 2)]
     for each in files + [(10**6, 500, 4)] * options.large:
         print_table("Results", in_new_process(result_costs, *each, seed), digits=2)

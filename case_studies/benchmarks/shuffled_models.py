@@ -24,8 +24,12 @@ def prior_and_truth(case, n, rng):
     if case in ("sparse scores", "matching"):  # the true partner scores well, and has four rivals
         columns = np.column_stack([truth, rng.integers(n, size=(n, 4))])
         values = rng.normal([2, 0, 0, 0, 0], 1.5, (n, 5))
-        scores = sparse.csr_array((values.ravel(), (np.arange(5 * n) // 5, columns.ravel())), (n, n))
-        return lambda: (pms.Matching if case == "matching" else pms.Permutation)("perm", scores), truth
+        scores = sparse.csr_array(
+            (values.ravel(), (np.arange(5 * n) // 5, columns.ravel())), (n, n)
+        )
+        return lambda: (pms.Matching if case == "matching" else pms.Permutation)(
+            "perm", scores
+        ), truth
 
     def hamming():
         rate = pm.Beta("rate", 1, 4) if "rate" in case else 0.2

@@ -57,27 +57,31 @@ def comparisons(sizes, draws, seed):
     # Blind swaps start where ours have converged. They mix so slowly that ArviZ overrates them.
     with build("base", middle, seed) as model:
         start = pms.mcem(random_seed=seed, progressbar=False).initvals
-        blind = rates(model, 5 * draws, seed, step=pms.PermutationStep(moves="blind"), initvals=start)
+        blind = rates(
+            model, 5 * draws, seed, step=pms.PermutationStep(moves="blind"), initvals=start
+        )
     counts = {"ours": known["base", middle]["count"], "theirs": blind["count"]}
-    rows.append({"model": "base, mismatch count", "against": "blind swaps", "rows": middle} | counts)
+    rows.append(
+        {"model": "base, mismatch count", "against": "blind swaps", "rows": middle} | counts
+    )
     return [each | {"ratio": each["ours"] / each["theirs"]} for each in rows]
 
 
 FIRST_DRAW = """
-import os, resource, pymc as pm
+import os, pymc as pm
 {imports}
 import numpy as np
 x = np.linspace(-2, 2, 1000)
 with pm.Model():
     mean = pm.Normal("beta") * x
     pm.Normal("y", {mean}, pm.HalfNormal("sigma"), observed=3 * x + np.sin(99 * x))
-    pm.sample(1, tune=1, chains=1, nuts_sampler="pymc", quiet=True, compute_convergence_checks=False)
+    pm.sample(1, tune=1, chains=1, nuts_sampler="pymc", compute_convergence_checks=False)
 print(sum(os.times()[:4]))
 """
 
 
 def set_up_times():
-    """CPU seconds from starting Python to a first draw, with empty caches and then with full ones."""
+    """CPU seconds from starting Python to a first draw, with empty caches and then full ones."""
     shuffled = 'mean[pms.HammingPermutation("p", 1000, mismatch_rate=0.2)]'
     scripts = {
         "no pairing": FIRST_DRAW.format(imports="", mean="mean"),
@@ -86,9 +90,14 @@ def set_up_times():
     rows = [{"cache": "cold"}, {"cache": "warm"}]
     for name, script in scripts.items():
         with tempfile.TemporaryDirectory() as cache:
-            env = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+            env = os.environ | {
+                "NUMBA_CACHE_DIR": cache,
+                "PYTENSOR_FLAGS": f"base_compiledir={cache}",
+            }
             for row in rows:
-                run = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
+                run = subprocess.run(
+                    [sys.executable, "-c", script], env=env, capture_output=True, check=True
+                )
                 row[name] = float(run.stdout.split()[-1])
     return [row | {"added": row["with pm_shuffle"] - row["no pairing"]} for row in rows]
 

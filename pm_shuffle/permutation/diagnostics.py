@@ -16,7 +16,7 @@ _MOST_ENTRIES, _MOST_VALUES, _FINGERPRINTS = 500, 2**28, 4
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """`table` has each variable's worst R-hat and effective sample size, and `problems` the rest."""
+    """`table` has each variable's worst R-hat and effective size. `problems` are sentences."""
 
     table: pd.DataFrame
     problems: list[str]
@@ -101,7 +101,7 @@ def _fingerprints(draws: PairingDraws) -> np.ndarray:
 
 
 def _worst(values: np.ndarray) -> tuple[float, float]:
-    """Of chain × draw × entry values, leaving out entries that all chains agree are nearly constant."""
+    """Of chain × draw × entry values, but for entries that are nearly constant in all chains."""
     values = values.astype(float)
     away = (~np.isclose(values, np.median(values, axis=(0, 1)), rtol=1e-12, atol=0)).mean(axis=1)
     values = values[..., away.max(axis=0) > 0.1]

@@ -125,10 +125,11 @@ def by_label(value: Any, labels: pd.Index, argument: str) -> Any:
     """Put a mapping or Series keyed by block label in the order of the blocks."""
     if isinstance(value, Mapping):
         value = pd.Series(value)
-    elif not isinstance(value, pd.Series) or len(value) != len(labels):
-        return value
-    elif isinstance(value.index, pd.RangeIndex) and not labels.isin(value.index).all():
-        return value
+    else:
+        if not isinstance(value, pd.Series) or len(value) != len(labels):
+            return value
+        if isinstance(value.index, pd.RangeIndex) and not labels.isin(value.index).all():
+            return value
     if len(absent := labels[~labels.isin(value.index)]):
         raise ValueError(f"`{argument}` has no entry for block {absent[0]!r}.")
     return value.loc[labels]

@@ -17,7 +17,8 @@ from pm_shuffle.permutation.traces import PairingDraws, pairing_draws
 
 _TO_NATURAL_LOG = {"log2": np.log(2), "log": 1.0, "log10": np.log(10), "probability": 1.0}
 _LARGEST_SHIFT = 60.0
-_MOST_LINKED = 0.985  # of the links that the candidates allow; the last few would be forced at any cost
+# Of the links that the candidates allow. The last few would be forced at any cost.
+_MOST_LINKED = 0.985
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +182,7 @@ def _number(
 
 
 def _tidy(ids: pd.Series) -> pd.Series:
-    """Undo what reading does to ids: an empty row makes integers floats, and commas leave spaces."""
+    """Undo what reading does: an empty row makes integer ids floats, and commas leave spaces."""
     if isinstance(ids.dtype, pd.CategoricalDtype):
         ids = ids.astype(ids.cat.categories.dtype)
     if ids.dtype.kind == "f" and (ids % 1 == 0).all():
@@ -199,7 +200,7 @@ def _log_odds(weights: pd.Series, name: Hashable, scale: str) -> np.ndarray:
     if not valid.all():
         bad, kind = valid.argmin(), "a probability" if scale == "probability" else "a number"
         raise ValueError(
-            f"{name!r} is {weights.tolist()[bad]!r} in row {weights.index[bad]}, which is not {kind}."
+            f"{name!r} is {weights.tolist()[bad]!r} in row {weights.index[bad]}: not {kind}."
         )
     if scale == "probability":  # a linker's 1 is a probability that rounded up
         with np.errstate(divide="ignore"):

@@ -77,7 +77,7 @@ def plot_mismatch_count(
     counts = groups.get("sample_stats", {}).get(f"{draws.name}_mismatches")
     if counts is None:
         counts = np.concatenate([draws.astray(batch).sum(axis=1) for batch in draws.batches()])
-    laws = {"posterior": np.bincount(np.ravel(counts))}
+    laws: dict[str, np.ndarray] = {"posterior": np.bincount(np.ravel(counts))}
     if isinstance(prior, np.ndarray):
         laws["prior"] = prior
     elif prior is not None or "prior" in groups:

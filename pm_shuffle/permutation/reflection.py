@@ -28,7 +28,9 @@ class Reflection:
     tuned: int = 0
     next_refresh: int = _FIRST_REFRESH
 
-    def __call__(self, parameters: Slice, point: Point, rng: np.random.Generator, tune: bool) -> Point:
+    def __call__(
+        self, parameters: Slice, point: Point, rng: np.random.Generator, tune: bool
+    ) -> Point:
         function, x = parameters.at(point), parameters.layout.pack(point)
         self.tuned += tune
         if tune and self.tuned == self.next_refresh:

@@ -52,9 +52,8 @@ def mismatch_probabilities(result: Any, var_name: str | None = None) -> np.ndarr
     It takes the arguments of `match_probabilities`.
     """
     draws = pairing_draws(result, var_name)
-    return sum(draws.astray(batch).sum(axis=0) for batch in draws.batches()) / np.float64(
-        len(draws)
-    )
+    counts = sum(draws.astray(batch).sum(axis=0) for batch in draws.batches())
+    return np.asarray(counts) / len(draws)
 
 
 def best_match(result: Any, var_name: str | None = None) -> np.ndarray:

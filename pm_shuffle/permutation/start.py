@@ -3,12 +3,11 @@
 At the naive fit, wrongly paired rows drag the parameters away. With a strong signal the pairing
 then adapts to those parameters and holds them there. So the search is a stochastic EM in which a
 row's score falls only logarithmically below the best rows'. That bounds each row's influence,
-whatever the likelihood, and the bound is lifted by stages. If some row still fits very badly, slower
-searches follow until two agree.
+whatever the likelihood, and the bound is lifted by stages. If some row still fits very badly,
+slower searches follow until two agree.
 """
 
 from collections.abc import Collection, Mapping
-
 from typing import NamedTuple
 
 import numpy as np

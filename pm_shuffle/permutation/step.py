@@ -102,7 +102,7 @@ class PermutationStep(BlockedStep):
         self.chain: _Chain | None = None
         self.parameters: Slice | None = None
         self.compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
-        self.stats_dtypes_shapes = {}
+        self.stats_dtypes_shapes: dict[str, tuple[type, list]] = {}
         for conditional in self._conditionals():
             move_names(moves, conditional.structure.scores)
             self._announce(conditional, memory_warning)

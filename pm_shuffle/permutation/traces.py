@@ -24,7 +24,7 @@ def groups_of(trace: Any) -> dict[str, xr.Dataset]:
         return {str(name): node.to_dataset() for name, node in trace.children.items()}
     if not hasattr(trace, "posterior"):
         raise ValueError(
-            f"Expected a trace with a posterior, or the result of `mcem`; got {type(trace).__name__}."
+            f"Expected a trace with a posterior, or an MCEM fit; got {type(trace).__name__}."
         )
     return {name: trace[name] for name in trace.groups()}
 

@@ -12,7 +12,7 @@ from scipy import special, stats
 import pm_shuffle as pms
 from pm_shuffle.permutation.arrays import leave_one_out
 from pm_shuffle.permutation.traces import from_groups, groups_of
-from tests.permutation.models import QUIET, displace, line_model, shuffled_line
+from tests.permutation.models import QUIET, displace, shuffled_line
 from tests.permutation.reference import all_pairings, log_weights
 
 
@@ -22,7 +22,9 @@ def still_trace(change):
     drawn[0, 500:510, :2] = [1, 0]
     change(drawn, slope)
     dims = ("chain", "draw")
-    return from_groups({"posterior": xr.Dataset({"p": ((*dims, "row"), drawn), "slope": (dims, slope)})})
+    return from_groups(
+        {"posterior": xr.Dataset({"p": ((*dims, "row"), drawn), "slope": (dims, slope)})}
+    )
 
 
 def test_nearly_constant_entries_raise_no_alarm_and_hide_none():
@@ -54,7 +56,9 @@ def test_misfit_is_told_from_mismatch(case):
             pm.Normal("y", mean, pm.HalfNormal("sigma", 5), observed=3 * x + rng.standard_t(3, n))
         else:
             spread = rng.gamma(3, 1 / 3, n) if case == "overdispersed" else 1
-            counts = rng.poisson(np.exp(2 + x) * spread)[displace(n, 0.2 * (case == "shuffled"), rng)]
+            counts = rng.poisson(np.exp(2 + x) * spread)[
+                displace(n, 0.2 * (case == "shuffled"), rng)
+            ]
             pm.Poisson("y", pt.exp(mean), observed=counts)
         check = pms.check_misfit(pms.mcem(random_seed=1, progressbar=False))
     assert check.displaced > 0.03 * n
@@ -65,7 +69,12 @@ def one_draw(model, pairing, **values):
     variables = {name: (("chain", "draw"), [[value]]) for name, value in values.items()}
     variables["perm"] = ("chain", "draw", "row"), [[pairing]]
     posterior = xr.Dataset(variables, {"chain": [0], "draw": [0]})
-    facts = {"perm_unmatched_value": (("chain", "draw"), [[model["perm"].owner.op.structure.scores.unmatched]])}
+    facts = {
+        "perm_unmatched_value": (
+            ("chain", "draw"),
+            [[model["perm"].owner.op.structure.scores.unmatched]],
+        )
+    }
     return from_groups({"posterior": posterior, "sample_stats": xr.Dataset(facts)})
 
 
@@ -74,12 +83,18 @@ def one_draw(model, pairing, **values):
 def test_the_pointwise_density_sums_out_the_pairing(m, most_exact, tolerance, monkeypatch):
     monkeypatch.setattr(leave_one_out, "MOST_EXACT", most_exact)
     rng, n = np.random.default_rng(0), 5 if m else 7
-    scores, x, y = rng.normal(size=(n, m or n)), rng.normal(size=m + 1 if m else n), rng.normal(size=n)
+    scores, x, y = (
+        rng.normal(size=(n, m or n)),
+        rng.normal(size=m + 1 if m else n),
+        rng.normal(size=n),
+    )
     with pm.Model() as model:
         perm = (pms.Matching if m else pms.Permutation)("perm", scores)
         pm.Normal("y", (pm.Normal("slope") * x)[perm], observed=y)
     pairings = all_pairings(n, m)
-    trace = pms.compute_log_likelihood(one_draw(model, pairings[0], slope=1.3), model, progressbar=False)
+    trace = pms.compute_log_likelihood(
+        one_draw(model, pairings[0], slope=1.3), model, progressbar=False
+    )
     rows = stats.norm.logpdf(y, 1.3 * x[pairings])
     joint = (log_weights(pairings, np.pad(scores, [(0, 0), (0, 1)])) + rows.sum(axis=1))[:, None]
     expected = special.logsumexp(joint) - special.logsumexp(joint - rows, axis=0)
@@ -93,7 +108,9 @@ def test_loo_agrees_with_refits():
     with pm.Model() as model:
         perm = pms.BlockPermutation("perm", np.arange(24) // 4)
         pm.Normal("y", (pm.Normal("slope", 3, 1) * x)[perm], 0.5, observed=y)
-        trace = pms.sample(1000, chains=2, random_seed=1, idata_kwargs={"log_likelihood": True}, **QUIET)
+        trace = pms.sample(
+            1000, chains=2, random_seed=1, idata_kwargs={"log_likelihood": True}, **QUIET
+        )
     grid = np.linspace(0, 6, 601)
     means = grid[:, None, None, None] * x.reshape(6, 4)[:, all_pairings(4)]
     rows = stats.norm.logpdf(y.reshape(6, 1, 4), means, 0.5)
@@ -104,7 +121,9 @@ def test_loo_agrees_with_refits():
 
     refits = np.array([evidence(np.ones(24)) - evidence(1 - each) for each in np.eye(24)])
     loo = az.loo(trace, pointwise=True)
-    np.testing.assert_allclose(getattr(loo, "elpd_i", None) if hasattr(loo, "elpd_i") else loo.loo_i, refits, atol=0.15)
+    np.testing.assert_allclose(
+        getattr(loo, "elpd_i", None) if hasattr(loo, "elpd_i") else loo.loo_i, refits, atol=0.15
+    )
     groups = {name: each for name, each in groups_of(trace).items() if name != "log_likelihood"}
     conditional = pm.compute_log_likelihood(from_groups(groups), model=model, progressbar=False)
     assert conditional["log_likelihood"]["y"].mean(("chain", "draw")).sum() > refits.sum() + 2

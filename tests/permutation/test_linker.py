@@ -39,7 +39,9 @@ def test_ids_reach_the_links():
 
 def test_overlap_sets_the_expected_links():
     """These pairs form no cycle, so the shift is exact."""
-    assert law(DENSE + pms.link_scores(PAIRS, overlap=0.9).shift).sum() == pytest.approx(2.7, abs=0.01)
+    assert law(DENSE + pms.link_scores(PAIRS, overlap=0.9).shift).sum() == pytest.approx(
+        2.7, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,10 @@ def exact_maximum(function, start):
     best = optimize.minimize(lambda x: -function(x), start, method="Nelder-Mead", tol=1e-8).x
     steps = 1e-3 * np.eye(len(best))
     hessian = [
-        [sum(a * b * function(best + a * u + b * v) for a in (1, -1) for b in (1, -1)) for u in steps]
+        [
+            sum(a * b * function(best + a * u + b * v) for a in (1, -1) for b in (1, -1))
+            for u in steps
+        ]
         for v in steps
     ]
     return best, np.sqrt(np.diag(np.linalg.inv(-np.array(hessian) / 4e-6)))
@@ -48,7 +51,11 @@ def test_estimates_and_errors_match_the_exact_likelihood(blocks, tolerance):
 
 def test_a_matching_is_fitted_to_its_exact_maximum():
     rng = np.random.default_rng(1)
-    x, y, scores = np.array([-1, 0.2, 1.4]), np.array([2.2, -2.5, 0.3, 0.9]), rng.normal(1, 1, (4, 3))
+    x, y, scores = (
+        np.array([-1, 0.2, 1.4]),
+        np.array([2.2, -2.5, 0.3, 0.9]),
+        rng.normal(1, 1, (4, 3)),
+    )
     with pm.Model():
         match = pms.Matching("match", scores)
         pm.Normal("y", pt.concatenate([pm.Normal("slope", 1.5, 0.5) * x, [0.0]])[match], observed=y)
@@ -88,7 +95,9 @@ def test_it_says_when_it_has_not_converged(line, caplog):
 def test_the_baselines_overfit_as_the_talk_says():
     x, y, _ = shuffled_line(100)
     model = line_model(x, y, lambda: pms.HammingPermutation("perm", 100, mismatch_rate=0.2))
-    joint, uniform, talk, ours = (fit(model, method=x) for x in ("joint", "uniform", "talk", "mcem"))
+    joint, uniform, talk, ours = (
+        fit(model, method=x) for x in ("joint", "uniform", "talk", "mcem")
+    )
     sorted_slope = np.sort(x) @ np.sort(y) / (x @ x)
     assert joint.params["slope"] == pytest.approx(sorted_slope, rel=1e-3)
     assert joint.params["sigma"] < 0.5 * ours.params["sigma"]

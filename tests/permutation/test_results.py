@@ -40,7 +40,10 @@ def test_assignment_matches_scipy(seed, n, density):
     gains = rng.normal(size=(n, n)).round(rng.integers(3))
     table = sparse.csr_array((gains[stored], np.nonzero(stored)), (n, n))
     dense = np.where(stored, gains, -np.inf)
-    for solve, matrix in (assignment.best_complete, dense), (assignment.best_partial, dense.clip(0)):
+    for solve, matrix in (
+        (assignment.best_complete, dense),
+        (assignment.best_partial, dense.clip(0)),
+    ):
         found = solve(table)
         rows = np.flatnonzero(found >= 0)
         assert len(set(found[rows])) == len(rows)

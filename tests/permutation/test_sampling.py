@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import numpy as np
 import pymc as pm
 import pytest
 from distributed import Client, LocalCluster
@@ -31,8 +30,15 @@ def assert_same_draws(found, line):
 
 def test_stored_pairings_are_those_of_pm_sample(line, on_disk, tmp_path):
     found = pms.sample(60, model=line["model"], **SAME)
-    thinned = from_groups({k: x.isel(draw=slice(0, None, 7), missing_dims="ignore") for k, x in groups_of(found).items()})
-    again = pm.sample_posterior_predictive(thinned, line["model"], var_names=["y"], progressbar=False)
+    thinned = from_groups(
+        {
+            k: x.isel(draw=slice(0, None, 7), missing_dims="ignore")
+            for k, x in groups_of(found).items()
+        }
+    )
+    again = pm.sample_posterior_predictive(
+        thinned, line["model"], var_names=["y"], progressbar=False
+    )
     drawn = line["trace"]["posterior"]["perm"].values[:, :60:7]
     assert (again["posterior_predictive"]["y"] - 3 * line["x"][drawn]).std() < 1.3
     assert pms.match_probabilities(found).sum() == pytest.approx(200)

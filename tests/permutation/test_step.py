@@ -35,7 +35,10 @@ def test_the_whole_chain_matches_enumeration():
     scores = [
         z_score(posterior["slope"].values, by_pairing @ pull / precision),
         z_score(posterior["gamma"].values, law.sum(axis=1) @ grid),
-        *(z_score(drawn[..., i] == j, by_pairing @ (pairings[:, i] == j)) for i, j in np.ndindex(5, 5)),
+        *(
+            z_score(drawn[..., i] == j, by_pairing @ (pairings[:, i] == j))
+            for i, j in np.ndindex(5, 5)
+        ),
     ]
     assert np.abs(scores).max() < 4.5  # a false alarm in 5,000 runs
 
@@ -43,7 +46,9 @@ def test_the_whole_chain_matches_enumeration():
 def test_statistics_describe_the_draws(line):
     drawn, found = line["trace"]["posterior"]["perm"].values, line["trace"]["sample_stats"]
     np.testing.assert_array_equal(found["perm_mismatches"], (drawn != range(200)).sum(axis=2))
-    np.testing.assert_allclose(found["perm_moved"][:, 1:], (np.diff(drawn, axis=1) != 0).mean(axis=2))
+    np.testing.assert_allclose(
+        found["perm_moved"][:, 1:], (np.diff(drawn, axis=1) != 0).mean(axis=2)
+    )
     assert 0 < found["perm_acceptance"].min() <= found["perm_acceptance"].max() < 1
     assert line["trace"]["posterior"]["perm"].dims == ("chain", "draw", "row")
 
@@ -60,17 +65,21 @@ def test_predictive_draws_follow_the_pairing(line):
     posterior = line["trace"]["posterior"]
     with line["model"]:
         prior = pm.sample_prior_predictive(300, random_seed=1)["prior"]
-        again = pm.sample_posterior_predictive(line["trace"], var_names=["y"], progressbar=False, random_seed=1)
+        again = pm.sample_posterior_predictive(
+            line["trace"], var_names=["y"], progressbar=False, random_seed=1
+        )
     shares = (prior["perm"].values != range(200)).mean(axis=2)
     assert np.corrcoef(shares.ravel(), prior["rate"].values.ravel())[0, 1] > 0.8
     mean = posterior["slope"].values[..., None] * line["x"][posterior["perm"].values]
-    errors = (again["posterior_predictive"]["y"].values - mean) / posterior["sigma"].values[..., None]
+    errors = (again["posterior_predictive"]["y"].values - mean) / posterior["sigma"].values[
+        ..., None
+    ]
     assert errors.std() == pytest.approx(1, abs=4.5 / np.sqrt(2 * errors.size))
 
 
 def test_a_saved_trace_opens_in_a_new_process(line, tmp_path):
-    line["trace"].to_netcdf(tmp_path / "trace.nc")
-    script = "import arviz, pm_shuffle; print(pm_shuffle.best_match(arviz.from_netcdf('trace.nc')).tolist())"
+    line["trace"].to_netcdf(tmp_path / "t.nc")
+    script = "import arviz, pm_shuffle as p; print(p.best_match(arviz.from_netcdf('t.nc')).tolist())"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.strip() == str(pms.best_match(line["trace"]).tolist())
 
@@ -89,7 +98,9 @@ def test_the_default_start_finds_the_main_mode_of_a_strong_signal():
     rng = np.random.default_rng(0)
     X, blocks = rng.normal(size=(500, 10)), np.arange(500) // 50
     beta = 3 * (raw := rng.normal(size=10)) / np.linalg.norm(raw)
-    pairing = pm.draw(pms.HammingPermutation.dist(blocks=blocks, mismatch_rate=0.5), random_seed=rng)
+    pairing = pm.draw(
+        pms.HammingPermutation.dist(blocks=blocks, mismatch_rate=0.5), random_seed=rng
+    )
     with pm.Model():
         perm = pms.HammingPermutation("perm", blocks=blocks, mismatch_rate=0.5)
         mean = pt.exp(X @ pm.Normal("beta", 0, 5, shape=10))
@@ -118,7 +129,9 @@ def test_a_weak_slope_on_a_full_shuffle_stays_uncertain():
     x = rng.normal(size=50)
     y = rng.permutation(0.3 * x + rng.normal(size=50))
     model = line_model(x, y, lambda: pms.BlockPermutation("perm", [0] * 50))
-    slope = pm.sample(1000, tune=300, chains=2, model=model, random_seed=1, **QUIET)["posterior"]["slope"]
+    slope = pm.sample(1000, tune=300, chains=2, model=model, random_seed=1, **QUIET)["posterior"][
+        "slope"
+    ]
     assert 0.15 < (slope > 0).mean() < 0.85
 
 

@@ -69,7 +69,7 @@ def _augment(
             if base + profit[row] - without < best:
                 best, last_row, last_column = base + profit[row] - without, row, -1
             for t in range(indptr[row], indptr[row + 1]):
-                column = np.int64(columns[t])
+                column = int(columns[t]) + 0  # Numba widens the sum, to match the heap
                 through = base + profit[row] + price[column] - gains[t]
                 if through >= best:
                     continue

@@ -279,7 +279,7 @@ def from_blocks(block: np.ndarray, outside: float) -> Structure:
 def from_band(n: int, band: np.ndarray, outside: float) -> Structure:
     band = band[:n]
     scores = make_scores(np.zeros(n, int), band=band, inside=outside, outside=outside)
-    reference = np.arange(n)
+    reference: np.ndarray = np.arange(n)
     if band[0] == -np.inf:
         offsets = np.arange(1 - len(band), len(band))
         positions = sparse.diags_array(

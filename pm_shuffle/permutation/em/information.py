@@ -45,7 +45,7 @@ class Information(NamedTuple):
 
 
 def correlation_time(series: np.ndarray) -> np.ndarray:
-    """Each column's integrated autocorrelation time, summed while neighbouring pairs are positive."""
+    """Each column's integrated autocorrelation time, by Geyer's initial positive sequence."""
     centred = series - series.mean(axis=0)
     power = abs(np.fft.rfft(centred, 2 * len(series), axis=0)) ** 2
     covariances = np.fft.irfft(power, axis=0)[: len(series) // 2 * 2]
@@ -82,7 +82,7 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
     times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
     errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
     probes = []
-    for k in np.flatnonzero(errors > 1.5 * precision):
+    for k in np.flatnonzero(errors > 1.5 * precision).tolist():
         length = reach[k] * linear_share(chain.objective(), x, reach[k] * basis[:, k], basis)
         left, time = max(1 - missing[k], 0.15), max(times[k], 2.0)
         # What is left of the last pairing must fade well below the information that remains.

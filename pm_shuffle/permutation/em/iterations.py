@@ -12,7 +12,6 @@ from pm_shuffle.permutation.em import information
 from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.information import Information, correlation_time
 
-
 _MOST_FAILURES = 3
 _FINE, _COARSE = 0.03, 0.3  # default tolerances: while draws are cheap, and at any cost
 
@@ -42,7 +41,9 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
             chain.forget_draws()
         scores = chain.scores(x, burn, draws, keep=True)
         if not np.isfinite(scores).all():
-            raise ValueError("The gradient of the model's logp is not finite. Try other `initvals`.")
+            raise ValueError(
+                "The gradient of the model's logp is not finite. Try other `initvals`."
+            )
         if known is None or known.distance(x) > 2:
             known = information.measure(chain, x, scores, precision)
             variance, damping = np.full(len(x), 1e12), 1.0
@@ -113,5 +114,5 @@ def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iter
         steps = np.linalg.solve(root, np.diff(path[-11:], axis=0).T)
         error = 0.0 if method == "joint" else float(steps.std(axis=1).max())
         drift = abs(steps[:, -1] if method == "joint" else steps.mean(axis=1)).max()
-        converged = drift <= 1e-3 + error / 2 and (method == "joint" or len(path) > 10)
+        converged = bool(drift <= 1e-3 + error / 2) and (method == "joint" or len(path) > 10)
         yield Iteration(x, count, float(abs(steps[:, -1]).max()), error, converged, root * np.nan)

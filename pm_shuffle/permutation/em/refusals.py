@@ -43,7 +43,7 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
         )
     if not 0 < (count := sum(sizes.values())) <= MOST_PARAMETERS:
         raise ValueError(
-            f"`mcem` fits 1 to {MOST_PARAMETERS:,} parameters; the model has {count:,}. Use pm.sample."
+            f"`mcem` fits 1 to {MOST_PARAMETERS:,} parameters, not {count:,}. Use pm.sample."
         )
     if compiled.objective is None:
         raise ValueError("`mcem` needs the gradient of the model's logp. Use pm.sample.")

@@ -130,7 +130,7 @@ def _reduce(
     elements = np.moveaxis(elements, axes, range(len(axes)))
     elements = elements.reshape(-1, *elements.shape[len(axes) :])
     if given != dtype:
-        elements = np.frompyfunc(partial(cast, dtype=dtype), 1, 1)(elements)
+        elements = np.asarray(np.frompyfunc(partial(cast, dtype=dtype), 1, 1)(elements))
     combine = np.frompyfunc(partial(trace.program.apply, op, [dtype] * 2, dtype), 2, 1)
     return np.asarray(reduce(combine, elements), object)
 

@@ -37,7 +37,8 @@ def new_state(
 ) -> State:
     """A state on a copy of `pairing`."""
     pairing = pairing.astype(np.int32)
-    return State(pairing, *state_arrays(pairing, likelihood, unmatched), stream, np.zeros(2))
+    holder, density = state_arrays(pairing, likelihood, unmatched)
+    return State(pairing, holder, density, stream, np.zeros(2))
 
 
 @inline
