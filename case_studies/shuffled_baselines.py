@@ -74,17 +74,18 @@ def mixture(model, X, y, rate):
 
 
 def lahiri_larsen(model, X, y, blocks, rate):
-    """Solve X'Q'(y − Q mean) = 0, where Q is the expected permutation matrix."""
+    """Fit E[y] = Q mean by quasi-likelihood, where Q is the expected permutation matrix."""
     same = (blocks[:, None] == blocks) & ~np.eye(len(y), dtype=bool)
     Q = (1 - rate) * np.eye(len(y)) + rate * same / same.sum(axis=1, keepdims=True)
     if model == "linear":
         return plain_fit(model, Q @ X, y)
-    mixed = Q @ X
-    return optimize.least_squares(
-        lambda b: mixed.T @ (y - Q @ np.exp(X @ b)),
-        plain_fit(model, X, y),
-        lambda b: -mixed.T @ Q * np.exp(X @ b) @ X,
-    ).x
+
+    def loss(beta):
+        mean = np.exp(X @ beta)
+        mixed = Q @ mean
+        return (mixed - y * np.log(mixed)).mean(), (1 - y / mixed) @ Q * mean @ X / len(y)
+
+    return optimize.minimize(loss, plain_fit(model, X, y), jac=True, method="BFGS").x
 
 
 def averaging(model, X, y, width):
