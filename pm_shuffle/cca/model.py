@@ -29,7 +29,7 @@ ETA = 2.0
 # Chains start within this many standard errors of the point fit, and so are overdispersed.
 _SPREAD = 2.0
 # Beyond these sizes the likelihood of a slope, or of a Frank parameter, flattens.
-_SLOPE_UNIT, _FRANK_UNIT = 1.0, 6.0
+_SLOPE_UNIT, _FRANK_UNIT = 1.0, 4.0
 # A standardised loading above this, and within two standard errors of 1, is at the boundary.
 _HIGH_LOADING = 0.95
 
@@ -129,7 +129,8 @@ def _normal(
     dims: str,
     sign: Any = None,
 ) -> TensorVariable:
-    transform = Rescaled(_scale(error / np.hypot(unit, start)), "sinh", unit, sign)
+    slope = np.minimum(np.hypot(unit, start), 3 * unit)  # Roughly the link's, at the start.
+    transform = Rescaled(_scale(error / slope), "stretch", unit, sign)
     return pm.CustomDist(
         name,
         0.0,

@@ -12,6 +12,8 @@ from pytensor.tensor.variable import TensorVariable
 
 # How sharply a parameter of fixed sign bends away from zero.
 _BEND = 6.0
+# The "stretch" link's slope in its tails. At zero it is 1.
+_STRETCH = 3.0
 
 # For each link: the parameter as a function of a free number, the inverse of that function,
 # and the logarithm of its derivative.
@@ -22,7 +24,13 @@ _LINKS: dict[str, Any] = {
         lambda u: -pt.softplus(u) - pt.softplus(-u),
     ),
     "tanh": (pt.tanh, pt.arctanh, lambda u: np.log(4) - pt.softplus(2 * u) - pt.softplus(-2 * u)),
-    "sinh": (pt.sinh, pt.arcsinh, lambda u: pt.log(pt.cosh(u))),
+    # Like sinh, which softens the steep side of a likelihood that levels off, but straight in
+    # the end: under sinh itself, a normal prior's tails become walls, and trajectories diverge.
+    "stretch": (
+        lambda u: _STRETCH * pt.arcsinh(pt.sinh(u) / _STRETCH),
+        lambda x: pt.arcsinh(_STRETCH * pt.sinh(x / _STRETCH)),
+        lambda u: pt.log(pt.cosh(u)) - pt.log1p((pt.sinh(u) / _STRETCH) ** 2) / 2,
+    ),
 }
 
 

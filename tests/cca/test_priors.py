@@ -68,7 +68,7 @@ def test_log_determinant_and_its_gradient(entries):
 
 
 @pytest.mark.parametrize(
-    ("link", "sign"), [("logistic", None), ("tanh", None), ("sinh", np.array([0, 1, -1]))]
+    ("link", "sign"), [("logistic", None), ("tanh", None), ("stretch", np.array([0, 1, -1]))]
 )
 def test_a_transform_has_its_inverse_and_jacobian(link, sign):
     transform, free = Rescaled(np.array([0.1, 0.5, 0.7]), link, 3.0, sign), pt.dvector()
