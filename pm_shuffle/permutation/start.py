@@ -1,67 +1,26 @@
 """A start in the main mode, for the step and for MCEM.
 
-At the naive fit, wrongly paired rows drag the parameters away. With a strong signal the pairing
-then adapts to those parameters and holds them there. So the search is a stochastic EM in which a
-row's score falls only logarithmically below the best rows'. That bounds each row's influence,
-whatever the likelihood, and the bound is lifted by stages. If some row still fits very badly,
-slower searches follow until two agree.
+A quick search is enough for most files. If some row still fits very badly, slower ones follow until
+two agree. If the links seem to carry little signal, another tries a much higher mismatch rate.
 """
 
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays import optimise
 from pm_shuffle.permutation.arrays.assignment import name_rows
-from pm_shuffle.permutation.arrays.likelihood import log_densities
+from pm_shuffle.permutation.arrays.structures import Hamming
 from pm_shuffle.permutation.arrays.sweep import Sweeper
 from pm_shuffle.permutation.graph.compiled import CompiledModel
-from pm_shuffle.permutation.graph.objective import weights_name
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.inputs import check_pairings
+from pm_shuffle.permutation.mode_search import Fitter, Search, row_scores
 
-_MOST_FOR_HESSIAN = 150
-_KNEE = 0.98  # the quantile of the scores below which they are bounded
 _QUICK, _THOROUGH = (1.0, 4.0), (0.15, 0.35, 0.6, 1.0, 4.0, 30.0)  # stiffness, by stage
-_MOST_ROUNDS, _SETTLED, _BAD_ROW = 100, 1.5, 25.0
-
-
-class _Mode(NamedTuple):
-    point: Point
-    height: float  # the log density there
-    worst_row: float  # how far its score is below the median row's
-
-
-class _Fitter:
-    """Maximises over some variables, and carries its preconditioner from one fit to the next."""
-
-    def __init__(self, compiled: CompiledModel, names: Collection[str], point: Point) -> None:
-        assert compiled.objective is not None
-        self.slice = compiled.objective.over(names, point, jacobian=True)
-        self.root: np.ndarray | None = None
-
-    def fit(
-        self, point: Point, weights: Point, steps: int, refresh: bool = False
-    ) -> dict[str, np.ndarray]:
-        function, x = self.slice.at({**point, **weights}), self.slice.layout.pack(point)
-        if self.slice.layout.size > _MOST_FOR_HESSIAN:
-            steps *= 5
-        elif refresh or self.root is None:
-            self.root = optimise.inverse_root(optimise.curvature(function, x, self.root))
-        return {
-            **point,
-            **self.slice.layout.unpack(optimise.maximise(function, x, self.root, steps, 0.1)),
-        }
-
-    def distance(self, first: Point, second: Point) -> float:
-        """The mean squared difference, in standard errors."""
-        if self.root is None or self.slice.layout.size == 0:
-            return 0.0
-        gap = np.linalg.solve(
-            self.root, self.slice.layout.pack(first) - self.slice.layout.pack(second)
-        )
-        return float(np.mean(gap**2))
+_BAD_ROW = 25.0  # below the median row's score
+_WEAK, _SHUFFLES = 0.1, 8  # evidence per row, and the random pairings that it is measured against
+_LOOSER = 1.5  # off gamma, which leaves under a quarter as many rows in place
 
 
 def given_names(compiled: CompiledModel, point: Point | None) -> set[str]:
@@ -75,7 +34,7 @@ def check_start(compiled: CompiledModel, point: Point) -> None:
     for name, conditional in compiled.conditionals.items():
         check_pairings(point[name], conditional.structure.scores, f"initvals[{name!r}]")
     for name, conditional in compiled.conditionals.items():
-        scores = _row_scores(compiled, name, point) if conditional.scorer else np.zeros(0)
+        scores = row_scores(compiled, name, point) if conditional.scorer else np.zeros(0)
         if len(bad := np.flatnonzero(~np.isfinite(scores))):
             raise ValueError(
                 f"At the initial values, the likelihood of {name_rows(bad)} is zero or NaN with "
@@ -110,7 +69,7 @@ def find_start(
         sizes = compiled.objective.rows if compiled.objective and disperse else {}
         return {name: rng.gamma(0.5, 2, size) for name, size in sizes.items()}
 
-    fitter = _Fitter(compiled, outcome, point)
+    fitter = Fitter(compiled, outcome, point)
     naive = point
     for _ in range(3):
         naive = fitter.fit(naive, {}, 15, refresh=True)
@@ -121,72 +80,54 @@ def find_start(
     }
     if not moving:
         return fitter.fit(naive, bootstrap(), 10) if disperse else naive
-    last_fitter = _Fitter(compiled, outcome | rates, point)
+    search = Search(compiled, moving, fitter, Fitter(compiled, outcome | rates, point), rng)
+    # A sampler's tuning finishes the climb, but MCEM takes few and costly steps.
+    quick, slow = 4, int(np.clip(1e5 / rows, 4, 20))
+    finish = quick if disperse else int(np.clip(3e4 / rows, 4, 25))
+    best = search(fitter.fit(naive, bootstrap(), 10) if disperse else naive, _QUICK, quick, finish)
 
-    def search(start: Point, stages: tuple[float, ...], patience: int) -> _Mode:
-        for stiffness in stages if outcome else ():
-            start = _alternate(compiled, start, fitter, moving, rng, stiffness, patience)
-        # A sampler's tuning finishes the climb, but MCEM takes few and costly steps.
-        patience = patience if disperse else int(np.clip(3e4 / rows, 4, 25))
-        end = _alternate(compiled, start, last_fitter, moving, rng, np.inf, patience)
-        scores = [_row_scores(compiled, name, end) for name in moving]
-        worst = max(np.median(each) - each.min() for each in scores)
-        return _Mode(end, last_fitter.slice.at(end)(last_fitter.slice.layout.pack(end))[0], worst)
-
-    best = search(fitter.fit(naive, bootstrap(), 10) if disperse else naive, _QUICK, 4)
     margin = 10 + 3 * np.sqrt(rows)  # what the drawn pairing adds to the height by chance
     for attempt in range(int(np.clip(1e5 / rows, 1, 10)) if outcome else 0):
-        if best.worst_row < _BAD_ROW:
+        if search.worst_row(best) < _BAD_ROW:
             break
-        patience = int(np.clip(1e5 / rows, 4, 20))
-        other = search(naive if attempt % 2 else point, _THOROUGH, patience)
-        if abs(other.height - best.height) < margin and attempt:
+        other = search(naive if attempt % 2 else point, _THOROUGH, slow, slow)
+        gain = search.height(other) - search.height(best)
+        if abs(gain) < margin and attempt:
             break
-        best = other if other.height > best.height + margin else best
+        best = other if gain > margin else best
+
+    [name, *more] = moving
+    if (
+        outcome
+        and rates
+        and not more
+        and isinstance(compiled.conditionals[name].structure, Hamming)
+    ):
+        evidence = _link_evidence(compiled, name, best, rng)
+        if (first := evidence(best)) < _WEAK * rows:
+            other = search(naive, _QUICK, slow, slow, looser=_LOOSER)
+            best = other if evidence(other) > first + 10 + first / 2 else best
     for sweeper in moving.values():
         sweeper.forget()
-    return last_fitter.fit(best.point, bootstrap(), 10) if disperse else dict(best.point)
+    return search.last_fitter.fit(best, bootstrap(), 10) if disperse else dict(best)
 
 
-def _row_scores(compiled: CompiledModel, name: str, point: Point) -> np.ndarray:
-    conditional = compiled.conditionals[name]
-    assert conditional.scorer is not None
-    rows, columns = conditional.structure.identity, point[name].astype(np.int32)
-    return log_densities(conditional.scorer(point)[0], rows, columns)
+def _link_evidence(
+    compiled: CompiledModel, name: str, first: Point, rng: np.random.Generator
+) -> Callable[[Point], float]:
+    """How much better a mode explains the file than random partners would, as a mixture.
 
+    Heights cannot compare modes with different rates, since they ignore the number of pairings.
+    """
+    structure = compiled.conditionals[name].structure
+    gamma = np.zeros(structure.scores.level.max() + 1)
+    shuffled = ({**first, name: structure.draw(rng, gamma, 1)[0]} for _ in range(_SHUFFLES))
+    at_random = reduce(np.logaddexp, (row_scores(compiled, name, each) for each in shuffled))
+    at_random = np.maximum(at_random - np.log(_SHUFFLES), row_scores(compiled, name, first) - 5)
 
-def _alternate(
-    compiled: CompiledModel,
-    point: Point,
-    fitter: _Fitter,
-    sweepers: Mapping[str, Sweeper],
-    rng: np.random.Generator,
-    stiffness: float,
-    patience: int,
-) -> Point:
-    """Sweep and fit in turn, until `patience` rounds leave the fit where it was."""
-    for sweeper in sweepers.values():
-        sweeper.forget()
-    checked = point
-    for round_ in range(_MOST_ROUNDS):
-        weights = {}
-        for name, sweeper in sweepers.items():
-            scorer = compiled.conditionals[name].scorer
-            assert scorer is not None
-            likelihood, gamma = scorer(point)
-            if stiffness < np.inf:
-                rows = np.arange(0, sweeper.n, 1 + sweeper.n // 2000, dtype=np.int32)
-                sample = np.sort(log_densities(likelihood, rows, point[name][rows]))
-                knee = sample[int(_KNEE * (len(sample) - 1))]
-                likelihood = likelihood._replace(knee=knee, stiffness=stiffness)
-            state = sweeper.sweep(point[name], gamma, likelihood, rng, tune=True)
-            point = {**point, name: state.pairing}
-            if stiffness < np.inf:  # the slope of the bounded score, from the score itself
-                slope = np.exp(np.minimum(state.density - likelihood.knee, 0) / stiffness)
-                weights[weights_name(name)] = slope / slope.mean()
-        point = fitter.fit(point, weights, 3, refresh=round_ % (2 * patience) == 0)
-        if (round_ + 1) % patience == 0:
-            if fitter.distance(point, checked) < _SETTLED * (1 + sweeper.n / 2000):
-                break
-            checked = point
-    return point
+    def evidence(point: Point) -> float:
+        share = np.clip(np.mean(point[name] != structure.identity), 1e-9, 1 - 1e-9)
+        in_place = row_scores(compiled, name, {**point, name: structure.identity})
+        return np.logaddexp(np.log1p(-share) + in_place - at_random, np.log(share)).sum()
+
+    return evidence

@@ -130,3 +130,10 @@ def test_models_without_a_useful_maximum_are_refused(mean, message):
     with pm.Model(), pytest.raises(ValueError, match=message):
         pm.Normal("y", mean()[pms.HammingPermutation("p", 12, gamma=2)], observed=np.ones(12))
         fit(compile_kwargs={"mode": "FAST_COMPILE"})
+
+
+def test_a_rate_far_above_its_prior_is_found():
+    x, y, _ = shuffled_line(1000, rate=0.8, noise=0.2)
+    found = fit(line_model(x, y))
+    assert found.params["rate"] == pytest.approx(0.8, abs=0.05)
+    assert found.params["sigma"] == pytest.approx(0.2, abs=0.08)
