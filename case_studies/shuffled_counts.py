@@ -79,5 +79,4 @@ pd.concat({name: each.stack() for name, each in summaries.items()}, axis=1).T
 for name, truth in (("days, adjusted", by_day), ("jitter, adjusted", jitter)):
     before, after = np.mean(truth == range(n)), np.mean(pms.best_match(traces[name]) == truth)
     print(f"{name}: {before:.0%} of links right as logged, {after:.0%} in the best match")
-left, _ = pms.plot_links(traces["days, adjusted"])
-left.set(xlim=(0, 96), ylim=(96, 0))
+pms.plot_links(traces["days, adjusted"])

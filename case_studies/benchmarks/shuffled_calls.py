@@ -135,8 +135,8 @@ def main(argv=None):
         [in_new_process(mcem_costs, *each) for each in fits[: 1 if quick else None]],
         digits=2,
     )
-    files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 250, 2)]
-    for each in files + [(10**6, 500, 4)] * options.large:
+    files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 200, 2)]
+    for each in files + [(10**6, 150, 4)] * options.large:
         print_table("Results", in_new_process(result_costs, *each, seed), digits=2)
 
 

@@ -129,6 +129,8 @@ def link_scores(
     for key, name in names.items():
         if table[key].isna().any():
             raise ValueError(f"`pairs` has no {name!r} in row {table[key].isna().idxmax()}.")
+    if str(table["left"].iloc[-1]).strip().casefold() == "total":
+        raise ValueError(f"Row {table.index[-1]} of `pairs` is a total, not a pair. Drop it.")
     rows, left_index = _number(table["left"], left_ids, left, "left_ids")
     columns, right_index = _number(table["right"], right_ids, right, "right_ids")
     found = pd.DataFrame(

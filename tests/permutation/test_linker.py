@@ -88,6 +88,7 @@ def test_relinked_copies_follow_the_draws():
         (PAIRS.assign(unique_id_r=30), {}, r"\(a, 30\) two different"),
         (PAIRS, {"scale": "probability"}, "4.0 in row 0"),
         (PAIRS, {"right_ids": [10, 20]}, "id 30"),
+        (PAIRS.assign(unique_id_l=[*"baa", "Total"]), {}, "Row 3 .* total"),
         (PAIRS, {"overlap": 95}, "`overlap`"),
     ],
 )
