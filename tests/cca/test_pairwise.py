@@ -96,7 +96,7 @@ def test_the_gradient_matches_differences_and_takes_one_pass(change):
     assert sum(isinstance(node.op, PairwiseLogp) for node in nodes) == 1
 
     assert function(np.array([0.7, 0, 0, 0]))[0] == -np.inf
-    assert function(np.array([0, 0, 0, 0.45 if "family" in change else 400]))[0] == -np.inf
+    assert function(np.array([0, 0, 0, 0.49 if "family" in change else 400]))[0] == -np.inf
 
 
 def test_nothing_in_the_logp_grows_with_the_rows():
