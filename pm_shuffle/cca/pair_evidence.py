@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from pm_shuffle.cca.pair_statistics import PairStatistics
 from pm_shuffle.cca.pair_tables import PairTables, check_size
 from pm_shuffle.cca.rows import MemoryRows, Rows, read_rows
 from pm_shuffle.cca.search.learn import MAX_FACTORS
+
+_NUMBERS = count()
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +94,8 @@ class PairEvidence:
     @cached_property
     def variables(self) -> list[Any]:
         """The arrays as shared variables, which stay out of the compiled code and its cache."""
-        return [pytensor.shared(array, borrow=True) for array in self.arrays]
+        # Older versions of nutpie want a different name for each.
+        return [pytensor.shared(array, f"pairs_{next(_NUMBERS)}") for array in self.arrays]
 
     def __repr__(self) -> str:
         # Draws do not depend on the evidence, and their compiled code is cached by this text.
