@@ -64,7 +64,7 @@ summaries = {
     name: az.summary(trace, var_names=["slope", "dispersion"], round_to=2)[["mean", "sd", "r_hat"]]
     for name, trace in traces.items()
 }
-pd.concat({name: each.stack() for name, each in summaries.items()}, axis=1).T
+print(pd.DataFrame({name: each.stack() for name, each in summaries.items()}).T)
 
 # %% [markdown]
 # The naive fits shrink the slope and read the shuffle as overdispersion. The adjusted fits recover

@@ -140,4 +140,11 @@ table.round(3)
 pms.plot_history(em)
 
 # %% [markdown]
-# CONCLUSION
+# On this file the adjustment does not beat the naive fit. The naive slopes are a fifth too small.
+# Told the true rate, the model makes them a fifth too large, and with a learned rate it overshoots
+# further; so does the mixture. MCEM agrees with full Bayes, so the fault is not in the sampler.
+#
+# The row for the unshuffled file shows why: the model finds 24% mismatches where there are none.
+# A normal regression does not describe wages exactly, and with so weak a signal an unusual wage
+# looks just like a wrong one, even to the misfit check. In such a case, report a range of rates,
+# and take the rate from an audit rather than from the outcome.

@@ -17,8 +17,8 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from measuring import in_new_process, peak_megabytes, timed
 from questionnaire_designs import random_questionnaire, simulate
-from questionnaire_search import in_new_process, peak_megabytes, timed
 from structure_measures import print_table
 
 import pm_shuffle as pms

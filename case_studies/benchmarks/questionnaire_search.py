@@ -7,12 +7,8 @@ lavaan runs on the same data; its time leaves out starting R and reading the fil
 
 import argparse
 import io
-import resource
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +17,7 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from lavaan_search import lavaan_search
+from measuring import in_new_process, peak_megabytes, timed
 from questionnaire_designs import DESIGNS, random_questionnaire
 from structure_measures import METHODS, errors, print_table
 
@@ -34,16 +31,6 @@ def data_set(design, seed, n_rows=None):
     rng = np.random.default_rng(seed)
     truth = random_questionnaire(sizes, n_edges, rng)
     return truth, truth.draw(n_rows or default_rows, rng)[0]
-
-
-def timed(function, *args, **kwargs):
-    start = time.process_time()
-    return function(*args, **kwargs), time.process_time() - start
-
-
-def peak_megabytes():
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit)
 
 
 def search(design, method, seeds):
@@ -97,11 +84,6 @@ def uses(design, seed, n_rows):
         measure("save", lambda: fit.save(Path(folder, "fit.json")))
         measure("load", lambda: pms.StructureFit.load(Path(folder, "fit.json")))
     return rows
-
-
-def in_new_process(function, *args):
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def main(argv=None):

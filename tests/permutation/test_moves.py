@@ -28,7 +28,7 @@ def moves_for(name):
     return [*moves, "neighbours"] + ["cycles"] * ("hamming" in name)
 
 
-def set_up(name, moves):
+def set_up(name, moves, grain=1):
     rng = np.random.default_rng(2)
     prior, matrix = PRIORS[name][0](), PRIORS[name][1]
     structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
@@ -44,6 +44,7 @@ def set_up(name, moves):
 
     for _ in range(10):
         move(structure.reference, tune=True)
+    sweeper.grain = grain
     return move, pairings, log_weights(pairings, matrix - 0.5 * (y - x.T) ** 2), rng
 
 
@@ -67,6 +68,11 @@ def test_default_moves_reach_every_likely_pairing(name):
     likely = pairings[np.exp(logs - np.logaddexp.reduce(logs)) > 0.004]
     assert len(likely) > 1
     assert set(map(tuple, likely)) <= seen
+
+
+@pytest.mark.parametrize("grain", [2, 4])
+def test_rounding_the_choices_of_a_large_file_keeps_the_posterior(grain):
+    assert invariance_p_value(*set_up("hamming", ["cycles"], grain), draws=10_000) > FALSE_ALARM
 
 
 def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):

@@ -79,9 +79,9 @@ def test_predictive_draws_follow_the_pairing(line):
 
 def test_a_saved_trace_opens_in_a_new_process(line, tmp_path):
     line["trace"].to_netcdf(tmp_path / "t.nc")
-    script = "import arviz, pm_shuffle as p; print(p.best_match(arviz.from_netcdf('t.nc')).tolist())"
+    script = "import arviz, pm_shuffle as p; print(*p.best_match(arviz.from_netcdf('t.nc')))"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert output.strip() == str(pms.best_match(line["trace"]).tolist())
+    assert list(map(int, output.split())) == pms.best_match(line["trace"]).tolist()
 
 
 def test_new_data_reach_the_step():

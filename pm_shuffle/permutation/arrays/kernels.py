@@ -16,6 +16,7 @@ inline = njit(
     _nrt=False,
 )
 
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 NEGLIGIBLE = -40.0  # a log ratio that vanishes beside 1 in double precision
 
 
@@ -25,13 +26,25 @@ def new_stream(rng: np.random.Generator) -> np.ndarray:
 
 
 @inline
-def uniform(stream: np.ndarray) -> float:
-    """Draw from (0, 1) by SplitMix64."""
-    z = stream[0] + np.uint64(0x9E3779B97F4A7C15)
-    stream[0] = z
+def keyed_uniform(key: int, count: int) -> float:
+    """SplitMix64's draw from (0, 1), `count` draws after the state `key`."""
+    z = np.uint64(key) + np.uint64(count + 1) * _GOLDEN
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@inline
+def reserve(stream: np.ndarray, count: int) -> int:
+    """A key for the stream's next `count` draws, which can then be read in any order."""
+    key = stream[0]
+    stream[0] = key + np.uint64(count) * _GOLDEN
+    return key
+
+
+@inline
+def uniform(stream: np.ndarray) -> float:
+    return keyed_uniform(reserve(stream, 1), 0)
 
 
 @inline

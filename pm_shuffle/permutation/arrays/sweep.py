@@ -81,6 +81,7 @@ class Sweeper:
         self.loop_pairs = int(counts[self.loop_rows].sum())
         self.loop_scratch = loop.new_scratch(int(counts.max()) + 1, 2 * self.n + 256)
         self.scratch = np.empty((2, self.n), np.int32)
+        self.grain = 1
         self.repeats = max(1, _LEAST_PROPOSALS // self.n)
 
         self.plan = list(self._default_moves(counts) if moves is None else moves)
@@ -138,6 +139,9 @@ class Sweeper:
     ) -> None:
         """Sort the columns and balance their prices, at ever longer intervals."""
         self.next_refresh = math.ceil(1.4 * self.tuned) + 2
+        if "cycles" in self.plan and len(self.large) == 1:
+            displaced = int(np.count_nonzero(state.pairing != np.arange(self.n)))
+            self.grain = 1 << (displaced // 100).bit_length()
         if "neighbours" in self.plan:
             self.orders = [*self.orders, self._order(state, likelihood, rng)][-_MOST_ORDERS:]
         if self.scores.unmatched < 0 and {"loops", "forced_loops"} & set(self.plan):
@@ -179,7 +183,7 @@ class Sweeper:
 
     def _cycles(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         for _ in range(min(self.repeats, 4)):
-            cycle_moves(*target, self.large, self.scratch)
+            cycle_moves(*target, self.large, self.scratch, self.grain)
 
     def _proposed(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         proposed_swaps(*target, self.prior_proposal(target.gamma), self.rows, 2 * self.repeats)

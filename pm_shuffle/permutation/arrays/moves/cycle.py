@@ -7,9 +7,10 @@ proposes the reverse: to trade with one of its block's k displaced rows or, with
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays.kernels import below, inline, kernel
+from pm_shuffle.permutation.arrays.kernels import below, inline, kernel, keyed_uniform, reserve
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.arrays.moves.exchange import exchange
+from pm_shuffle.permutation.arrays.moves.prefetch import AHEAD, LEAST_ROWS, prefetch_pair
 from pm_shuffle.permutation.arrays.moves.state import State
 from pm_shuffle.permutation.arrays.scores import Scores
 
@@ -21,6 +22,12 @@ def _place(pool: np.ndarray, position: np.ndarray, row: int, place: int) -> None
     pool[place], position[row] = row, place
 
 
+@inline
+def _choices(displaced: int, grain: int) -> int:
+    """k + 1, rounded up so that a pick is known some moves ahead. The spare choices do nothing."""
+    return (displaced | (grain - 1)) + 1
+
+
 @kernel
 def cycle_moves(
     state: State,
@@ -29,8 +36,9 @@ def cycle_moves(
     likelihood: Likelihood,
     blocks: np.ndarray,
     scratch: np.ndarray,
+    grain: int,
 ) -> None:
-    """Visit each row of `blocks` once. `scratch` is an integer array of shape (2, n)."""
+    """Visit each row of `blocks` once. `scratch` is 2 × n integers, and `grain` a power of 2."""
     pool, position = scratch[0], scratch[1]
     for block in blocks:
         rows = scores.members[scores.starts[block] : scores.starts[block + 1]]
@@ -42,12 +50,22 @@ def cycle_moves(
             place = displaced if moved else size - 1 - (t - displaced)
             pool[place], position[row] = row, place
             displaced += moved
-        for row in rows:
+        key = reserve(state.stream, size)
+        for visit, row in enumerate(rows):
+            if size >= LEAST_ROWS and visit % AHEAD == 0:
+                for t in range(visit, min(visit + AHEAD, size)):
+                    pick = min(int(keyed_uniform(key, t) * _choices(displaced, grain)), size - 1)
+                    drawn, holder = pool[pick], state.holder[rows[t]]
+                    other = drawn if holder == rows[t] else holder
+                    column = state.pairing[drawn if holder == rows[t] else rows[t]]
+                    prefetch_pair(state, likelihood, other, column)
             cost = gamma[scores.level[row]]
             entering = state.pairing[row] == row
             if entering:
-                pick = below(state.stream, displaced + 1)
-                factor = displaced + 1.0
+                factor = float(_choices(displaced, grain))
+                pick = int(keyed_uniform(key, visit) * factor)
+                if pick > displaced:
+                    continue
                 paired = pick == displaced
                 if paired:
                     if displaced == size - 1:
@@ -59,7 +77,8 @@ def cycle_moves(
             else:
                 other = state.holder[row]
                 paired = state.pairing[row] == other
-                factor = 1 / ((displaced - 1.0) * (size - displaced + 1) if paired else displaced)
+                factor = 1 / _choices(displaced - 1 - paired, grain)
+                factor /= size - displaced + 1 if paired else 1
             if paired:
                 cost += gamma[scores.level[other]]
             if exchange(state, likelihood, row, other, -cost if entering else cost, factor):

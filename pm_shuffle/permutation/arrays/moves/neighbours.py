@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays.kernels import kernel, uniform
+from pm_shuffle.permutation.arrays.kernels import inline, kernel, keyed_uniform, reserve, uniform
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.arrays.moves.exchange import exchange, symmetric_exchange
+from pm_shuffle.permutation.arrays.moves.prefetch import AHEAD, LEAST_ROWS, prefetch_pair
 from pm_shuffle.permutation.arrays.moves.state import State
 from pm_shuffle.permutation.arrays.scores import Scores
 
@@ -38,6 +39,14 @@ def similarity_key(features: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return key
 
 
+@inline
+def _partner(key: int, place: int, span: int, size: int) -> int:
+    """Another place or, so that a flat target cannot make the scan periodic, sometimes the same."""
+    step = int(keyed_uniform(key, place) * 1.1 * span) + 1
+    partner = place + (step if step <= span else 0)
+    return partner - (size if partner >= size else 0)
+
+
 @kernel
 def neighbour_swaps(
     state: State,
@@ -68,12 +77,15 @@ def neighbour_swaps(
             # Some passes jump further, so that every pair of columns can meet.
             far = uniform(state.stream) < 0.1
             span = min(size - 1, int(size ** uniform(state.stream) + reach if far else reach))
+            key = reserve(state.stream, size)
             for t in range(size):
-                # Skipping at random keeps a flat target from making the scan periodic.
-                step = int(uniform(state.stream) * 1.1 * span) + 1
-                if step > span:
+                if len(state.pairing) >= LEAST_ROWS and t % AHEAD == 0:
+                    for later in range(t, min(t + AHEAD, size)):
+                        for column in (columns[later], columns[_partner(key, later, span, size)]):
+                            prefetch_pair(state, likelihood, state.holder[column], column)
+                first, second = columns[t], columns[_partner(key, t, span, size)]
+                if first == second:
                     continue
-                first, second = columns[t], columns[t + step - (size if t + step >= size else 0)]
                 row, other = state.holder[first], state.holder[second]
                 if among == ANY:
                     symmetric_exchange(state, scores, gamma, likelihood, row, other)
