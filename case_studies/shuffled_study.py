@@ -7,21 +7,16 @@ Finished replications are kept in case_studies/results/, so a stopped run resume
 
 import argparse
 import json
-import logging
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import pymc as pm
-import shuffled_baselines as baselines
 from rich.progress import track
-from shuffled_designs import SETTINGS, Setting, build_model, relative_error, simulate, with_data
-
-import pm_shuffle as pms
+from shuffled_designs import SETTINGS, Setting
+from shuffled_replication import replicate
 
 RESULTS = Path(__file__).parent / "results" / "shuffled_study"
 METHODS = [
@@ -33,61 +28,6 @@ PAPER = [
     0.067, 0.109, 0.122, 0.186, 0.059, 0.096, 0.060, 0.087, 0.295, 0.665, 0.044, 0.047,
     0.142, 0.459, 0.72, 1.01, 0.073, 0.135,
 ]  # fmt: skip
-
-
-@cache
-def _steps(setting):
-    """Compiled once a setting. Each chain tunes them afresh."""
-    with build_model(setting, False) as model:
-        return [pm.NUTS(model.continuous_value_vars), pms.PermutationStep()]
-
-
-def estimates(setting, data, rng, draws):
-    shuffle, kind, level, _ = setting
-    X, y, model = data.X, data.y, with_data(setting, data)
-
-    def em(model, **options):
-        return pms.mcem(model, random_seed=rng.integers(2**32), progressbar=False, **options)
-
-    yield "naive", baselines.plain_fit(kind, X, y), True
-    yield "known", baselines.plain_fit(kind, X[data.pairing], y), True
-    yield "robust", baselines.robust(kind, X, y), True
-    fits = {"MCEM": em(model), "uniform EM": em(model, method="uniform", max_iterations=15)}
-    if shuffle != "band":
-        fits["MCEM, rate learned"] = em(with_data(setting, data, learn_rate=True))
-        yield "mixture", baselines.mixture(kind, X, y, level), True
-    for name, fit in fits.items():
-        yield name, fit.params["estimate"], fit.converged
-    if shuffle == "band" and kind != "normal":
-        yield "averaging", baselines.averaging(kind, X, y, level), True
-    elif kind != "normal":
-        yield "Lahiri–Larsen", baselines.lahiri_larsen(kind, X, y, setting.blocks, level), True
-    trace = pm.sample(
-        draws, tune=draws // 2, chains=1, step=_steps(setting), model=model, var_names=["estimate"],
-        random_seed=rng.integers(2**32), quiet=True, compute_convergence_checks=False,
-    )  # fmt: skip
-    yield "Bayes", trace["posterior"]["estimate"].mean(("chain", "draw")).values, True
-
-
-def correlations(covariance):
-    return covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
-
-
-def replicate(task):
-    number, setting, replication, draws = task
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    rng = np.random.default_rng([number, replication])
-    data, rows = simulate(setting, rng), []
-    for method, estimate, converged in estimates(setting, data, rng, draws):
-        row = {
-            "method": method,
-            "error": relative_error(estimate, data.truth),
-            "converged": converged,
-        }
-        if setting.model == "normal":
-            row["correlation error"] = np.linalg.norm(correlations(estimate) - data.truth)
-        rows.append(setting._asdict() | row)
-    return rows
 
 
 def run(replications, executor):
@@ -157,20 +97,20 @@ def main():
     parser.add_argument("--figure", type=Path, default=RESULTS / "errors.png")
     parser.add_argument("--quick", action="store_true", help="two small settings, once")
     options = parser.parse_args()
-    if options.quick:
-        settings = Setting("block", "linear", 0.2, 300), Setting("band", "poisson", 3, 300)
-        report(pd.DataFrame(row for each in settings for row in replicate((0, each, 0, 60))))
-        return
     if options.dask:
         from distributed import Client
 
         client = Client(options.dask)
-        for name in ("baselines", "designs"):
+        for name in ("baselines", "designs", "replication"):
             client.upload_file(str(Path(__file__).with_name(f"shuffled_{name}.py")))
         executor = client.get_executor()
     else:
         executor = ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"))
     with executor:
+        if options.quick:
+            settings = Setting("block", "linear", 0.2, 300), Setting("band", "poisson", 3, 300)
+            found = executor.map(replicate, [(0, each, 0, 60) for each in settings])
+            return report(pd.DataFrame(row for rows in found for row in rows))
         results = run(options.replications, executor)
     report(results)
     plot(results, options.figure)

@@ -109,7 +109,7 @@ class PairingDraws:
 
 def as_groups(result: Any) -> dict[str, xr.Dataset]:
     """The groups of a trace or of an MCEM fit."""
-    groups = groups_of(result.to_inference_data() if hasattr(result, "history") else result)
+    groups = groups_of(result.to_inference_data() if hasattr(result, "pairing_groups") else result)
     if "posterior" not in groups:
         raise ValueError("The trace has no posterior.")
     return groups
@@ -128,7 +128,7 @@ def _holds_permutations(values: xr.DataArray) -> bool:
 
 
 def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
-    groups = result.pairing_groups() if hasattr(result, "history") else as_groups(result)
+    groups = result.pairing_groups() if hasattr(result, "pairing_groups") else as_groups(result)
     names = pairing_names(groups)
     if var_name is None and len(names) > 1:
         raise ValueError(f"The result has several pairings; choose `var_name` among {names}.")
