@@ -268,10 +268,9 @@ def _joined(
         raise ValueError(f"`copies` is {copies}, but the result has {len(draws)} draws.")
     index, left, right = left.index, left.reset_index(drop=True), right.reset_index(drop=True)
     if draws.unmatched >= 0:  # missing values would turn large integer ids into floats
-        right = right.convert_dtypes(
-            convert_string=False, convert_integer=False, convert_floating=False
-        )
-        right = right.astype(dict.fromkeys(right.select_dtypes("integer"), "Int64"))
+        nullable = right.select_dtypes(["integer", "bool"]).convert_dtypes().dtypes
+        right = right.astype(nullable.to_dict())
+    right = right.rename(columns={name: f"{name}_right" for name in left.columns})
     for pairing in draws.take(np.linspace(0, len(draws) - 1, copies).astype(int)):
         partners = right.reindex(pairing).reset_index(drop=True)
-        yield left.join(partners, rsuffix="_right").set_axis(index)
+        yield left.join(partners).set_axis(index)

@@ -34,7 +34,7 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
     least = max(int(np.clip(6e5 / chain.rows, 30, 1000)), 3 * len(x))
     precision = min(0.1, 0.5 / math.sqrt(len(x)))  # errors in many directions add up
     known: Information | None = None
-    budget, spent = min(2e6 / chain.rows, 8000), 0
+    budget, spent, arrived = min(2e6 / chain.rows, 8000), 0, False
     draws, burn, failures, last = least, 4, 0, np.zeros(len(x))
     while failures < _MOST_FAILURES:
         if burn:  # x has moved
@@ -56,32 +56,38 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
         goal = tolerance or (_FINE if spent < budget else _COARSE)
         surprise = (step**2 / (fresh + variance + goal**2 / 4)).sum()
         settled = surprise < stats.chi2.isf(0.005, len(x)) and abs(step).max() < 1.5
+        half = known.basis @ (step / unit / 2)
+        linear = information.linear_share(chain.objective(), x, half, known.basis)
+        settled = settled and (linear == 1 or abs(step).max() < goal)
         if settled:
             share = variance.sum() / (variance + fresh).sum()
             variance = share**2 * fresh + (1 - share) ** 2 * variance
         else:
             damping *= 0.6 if step @ (np.linalg.solve(known.basis, last) * unit) < 0 else 1
-            share = damping / max(1.0, abs(step / unit / known.reach).max())
-            half = known.basis @ (share * step / unit / 2)
-            share *= information.linear_share(chain.objective(), x, half, known.basis)
+            share = damping * min(linear, 1 / max(1.0, abs(step / unit / known.reach).max()))
             variance = fresh + ((1 - share) * step) ** 2
         last = known.basis @ (share * step / unit)
         x, weights = x + last, (known.basis / unit) ** 2
         weights /= weights.sum(axis=1, keepdims=True)  # from directions to parameters
         error = float(np.sqrt((weights @ variance).max()))
         root = known.basis / unit * np.sqrt(1 + variance if known.observed.min() > 0 else np.nan)
-        converged = settled and error <= goal and known.observed.min() > 0
+        # Standard errors should come from near the estimate. Once is enough to get there.
+        far = settled and not arrived and known.distance(x) > 0.3
+        arrived = arrived or settled
+        converged = settled and not far and error <= goal and known.observed.min() > 0
         yield Iteration(x, draws, float(abs(share * step).max()), error, converged, root)
 
         if settled:
             more = (weights @ noise).max() * (1.1 / goal**2 - 1 / error**2)
             more = min(more, budget - spent) if tolerance is None and spent < budget else more
-            draws, burn = int(np.clip(more, least / 2, 10 * least)), 0
+            draws, burn = int(np.clip(more, least if far else least / 2, 10 * least)), 0
         else:
             draws, burn = min(max(draws * 5 // 4, least), 10 * least), math.ceil(1.5 * times.max())
         # By chance the information can come out too small, or else this is no maximum.
         if (settled and known.observed.min() <= 0) or damping < 0.2:
             known, precision, failures, draws = None, precision * 0.7, failures + 1, 2 * least
+        elif far or (linear < 1 and known.observed.min() > 0.7):  # with little missing, it is cheap
+            known = None
 
 
 def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iteration]:
