@@ -136,7 +136,7 @@ def main(argv=None):
         digits=2,
     )
     files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 200, 2)]
-    for each in files + [(10**6, 150, 4)] * options.large:
+    for each in files + [(10**6, 100, 2)] * options.large:
         print_table("Results", in_new_process(result_costs, *each, seed), digits=2)
 
 

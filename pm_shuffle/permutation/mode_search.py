@@ -82,9 +82,9 @@ class Search:
         return objective.at(point)(objective.layout.pack(point))[0]
 
     def worst_row(self, point: Point) -> float:
-        """How far its score is below the median row's."""
+        """How far its score is below the median row's, but for a large file's few stragglers."""
         scores = [row_scores(self.compiled, name, point) for name in self.sweepers]
-        return max(np.median(each) - each.min() for each in scores)
+        return max(np.median(each) - np.sort(each)[len(each) // 2001] for each in scores)
 
     def _alternate(
         self, point: Point, fitter: Fitter, stiffness: float, patience: int, looser: float
