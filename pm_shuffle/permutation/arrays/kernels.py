@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
-compiled = njit(cache=True, error_model="numpy", nogil=True)
+# Left unset, `fastmath` is inherited from the first caller, and a seed's draws would depend on it.
+compiled = njit(cache=True, error_model="numpy", fastmath=False, nogil=True)
 # These two allocate nothing, so they can skip reference counts, which cost more than a move.
 kernel = njit(cache=True, error_model="numpy", nogil=True, _nrt=False)
 inline = njit(
