@@ -51,3 +51,8 @@ def as_trace(draws, **stats):
     facts = {f"p_{key}": (("chain", "draw"), np.full(shape, x)) for key, x in stats.items()}
     posterior = xr.Dataset({"p": (("chain", "draw", "row"), np.asarray(draws)[None])})
     return from_groups({"posterior": posterior, "sample_stats": xr.Dataset(facts)})
+
+
+def sample_line(draws):
+    x, y, _ = shuffled_line(200)
+    return pm.sample(draws, tune=300, chains=2, model=line_model(x, y), random_seed=1, **QUIET)

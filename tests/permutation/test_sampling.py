@@ -87,7 +87,8 @@ def die_once(marker, trace, draw):
 
 
 @pytest.mark.slow
-def test_a_dask_cluster_survives_a_killed_worker(line, tmp_path):
+def test_a_dask_cluster_survives_a_killed_worker(cached_line, tmp_path):
+    line = cached_line
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         callback = partial(die_once, tmp_path / "killed")

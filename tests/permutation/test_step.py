@@ -54,7 +54,8 @@ def test_statistics_describe_the_draws(line):
 
 
 @pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
-def test_a_seed_gives_the_same_draws_on_several_cores(line, context):
+def test_a_seed_gives_the_same_draws_on_several_cores(request, context):
+    line = request.getfixturevalue("line" if context == "fork" else "cached_line")
     options = QUIET | {"cores": 2, "mp_ctx": context, "model": line["model"], "random_seed": 1}
     found = pm.sample(50, tune=300, chains=2, **options)["posterior"]
     for name in ("perm", "slope"):
