@@ -12,10 +12,11 @@ from pm_shuffle.cca import priors
 from pm_shuffle.cca.elimination import plan_circuit
 from pm_shuffle.cca.encoding import Declared
 from pm_shuffle.cca.graph import ItemGraph
+from pm_shuffle.cca.latent import latent_factors
 from pm_shuffle.cca.pair_evidence import PairData
 from pm_shuffle.cca.pair_fit import PairFit, fit_graph
 from pm_shuffle.cca.pairwise import PairwiseCCA
-from pm_shuffle.cca.parameters import check_graph
+from pm_shuffle.cca.parameters import as_cutpoints, check_graph
 from pm_shuffle.cca.rows import is_dask
 from pm_shuffle.cca.simulation import check_family, residual_correlation
 from pm_shuffle.cca.structured import StructuredCCA
@@ -105,7 +106,8 @@ def cca_model(
             )
         else:
             parameters.pop("corr", None)
-            latent = pm.MvNormal("latent", 0.0, chol=root, dims=("row", "factor"))
+            cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
+            latent = latent_factors(graph, answers, root, slope, cutpoints)
             codes = pt.constant(answers.codes.astype("int32"), name="y")
             StructuredCCA("y", graph, latent=latent, observed=codes, **parameters)
     return model

@@ -1,21 +1,26 @@
+from functools import cache
 from types import FunctionType
 
 import numba
 import numpy as np
 import pytest
+from numpy.random import default_rng
 
 from pm_shuffle.permutation.arrays import sweep
 from pm_shuffle.permutation.arrays.kernels import inline
 from pm_shuffle.permutation.arrays.likelihood import SIGNATURE, Likelihood
+from pm_shuffle.permutation.arrays.moves import cycle
 from pm_shuffle.permutation.arrays.moves.exchange import exchange
+from pm_shuffle.permutation.arrays.structures import Hamming
 from pm_shuffle.permutation.arrays.sweep import Sweeper
 from tests.permutation.priors import PRIORS, pairings_of
 from tests.permutation.reference import FALSE_ALARM, invariance_p_value, log_weights
 
 
 @numba.cfunc(SIGNATURE)
-def _squared_error(row, column, parameters):
-    return -0.5 * (row[0] - column[0]) ** 2
+def _squared_error(y, x, bonus, rows, columns, found, count):
+    for t in range(count):
+        found[t] = -0.5 * (y[rows[t]] - x[columns[t]]) ** 2 + bonus[columns[t]]
 
 
 def moves_for(name):
@@ -25,15 +30,17 @@ def moves_for(name):
     if name == "no swap connects":
         return ["small_blocks", "loops", "forced_loops"]
     moves += ["small_blocks"] * ("blocks" in name or "by block" in name or "safe" in name)
+    moves += ["windows"] * sweep.is_narrow_band(PRIORS[name][0]().owner.op.structure.scores)
     return [*moves, "neighbours"] + ["cycles"] * ("hamming" in name)
 
 
-def set_up(name, moves, grain=1):
+def set_up(name, moves, choices=0, bonus=0.0):
     rng = np.random.default_rng(2)
     prior, matrix = PRIORS[name][0](), PRIORS[name][1]
     structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
     y, x = (rng.normal(0, 0.6, size=(size, 1)) for size in matrix.shape)
-    likelihood = Likelihood(_squared_error.address, y, x, np.empty(0))
+    # Every permutation uses column 2 once, so its bonus changes no probability.
+    likelihood = Likelihood(_squared_error.address, y, x, bonus * (np.arange(len(x)) == 2))
     pairings = pairings_of(name)
     sweeper = Sweeper(structure.scores, moves)
     sweeper.repeats = 1  # many passes would hide a move behind its own equilibrium
@@ -44,7 +51,7 @@ def set_up(name, moves, grain=1):
 
     for _ in range(10):
         move(structure.reference, tune=True)
-    sweeper.grain = grain
+    sweeper.padded[:] = choices
     return move, pairings, log_weights(pairings, matrix - 0.5 * (y - x.T) ** 2), rng
 
 
@@ -70,17 +77,60 @@ def test_default_moves_reach_every_likely_pairing(name):
     assert set(map(tuple, likely)) <= seen
 
 
-@pytest.mark.parametrize("grain", [2, 4])
-def test_rounding_the_choices_of_a_large_file_keeps_the_posterior(grain):
-    assert invariance_p_value(*set_up("hamming", ["cycles"], grain), draws=10_000) > FALSE_ALARM
+@pytest.mark.parametrize(
+    ("name", "moves", "bonus"),
+    [
+        ("band", ["windows"], 69.5),
+        ("band", None, 5000.0),
+        ("blocks", ["small_blocks"], 5000.0),
+        ("hard table", None, 5000.0),
+    ],
+    ids=str,
+)
+def test_weights_too_extreme_for_plain_sums_keep_the_posterior(name, moves, bonus):
+    assert invariance_p_value(*set_up(name, moves, bonus=bonus)) > FALSE_ALARM
+
+
+@pytest.mark.parametrize("choices", [3, 5])
+def test_padding_the_choices_of_a_large_file_keeps_the_posterior(choices):
+    assert invariance_p_value(*set_up("hamming", ["cycles"], choices), draws=10_000) > FALSE_ALARM
+
+
+@pytest.mark.parametrize(("n", "noise"), [(300, 1), (700, 0.05), (3000, 0.5)])
+def test_skipping_sure_failures_changes_no_draw(n, noise, monkeypatch):
+    rng = np.random.default_rng(n)
+    x = rng.normal(size=(n, 1)) / noise
+    likelihood = Likelihood(_squared_error.address, x + rng.normal(size=(n, 1)), x, np.zeros(n))
+    structure = Hamming(rng.integers(2, size=n), None)
+    gamma = np.log(n * noise) + rng.uniform(-3, 0, n)
+
+    def run():
+        sweeper, pairing, rng = Sweeper(structure.scores), structure.reference, default_rng(0)
+        for t in range(60):
+            pairing = sweeper.sweep(pairing, gamma, likelihood, rng, t < 30).pairing
+        assert sweeper.padded.all()
+        return pairing
+
+    skipping = run()
+    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(_still_fails=_never))
+    np.testing.assert_array_equal(run(), skipping)
+
+
+@inline
+def _never(state, pool, batch, t):
+    return False
+
+
+@cache
+def cycle_moves_with(**changes):
+    right = cycle.cycle_moves.py_func
+    return numba.njit(FunctionType(right.__code__, right.__globals__ | changes))
 
 
 def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
     @inline
-    def no_hastings_factor(state, likelihood, row, other, log_ratio, factor):
-        return exchange(state, likelihood, row, other, log_ratio, min(factor, 1.0))
+    def no_hastings_factor(state, likelihood, row, other, log_ratio, factor, u):
+        return exchange(state, likelihood, row, other, log_ratio, min(factor, 1.0), u)
 
-    right = sweep.cycle_moves.py_func
-    wrong = FunctionType(right.__code__, right.__globals__ | {"exchange": no_hastings_factor})
-    monkeypatch.setattr(sweep, "cycle_moves", numba.njit(wrong))
+    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(exchange=no_hastings_factor))
     assert invariance_p_value(*set_up("hamming", ["cycles"])) < FALSE_ALARM

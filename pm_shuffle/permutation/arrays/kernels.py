@@ -27,25 +27,26 @@ def new_stream(rng: np.random.Generator) -> np.ndarray:
 
 
 @inline
-def keyed_uniform(key: int, count: int) -> float:
-    """SplitMix64's draw from (0, 1), `count` draws after the state `key`."""
-    z = np.uint64(key) + np.uint64(count + 1) * _GOLDEN
+def _mix(z: np.uint64) -> float:
+    """SplitMix64's draw from (0, 1), at the state `z`."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @inline
-def reserve(stream: np.ndarray, count: int) -> int:
-    """A key for the stream's next `count` draws, which can then be read in any order."""
-    key = stream[0]
-    stream[0] = key + np.uint64(count) * _GOLDEN
-    return key
+def uniform(stream: np.ndarray) -> float:
+    stream[0] += _GOLDEN
+    return _mix(stream[0])
 
 
 @inline
-def uniform(stream: np.ndarray) -> float:
-    return keyed_uniform(reserve(stream, 1), 0)
+def fill_uniforms(stream: np.ndarray, out: np.ndarray, count: int) -> None:
+    z = stream[0]
+    for t in range(count):
+        z += _GOLDEN
+        out[t] = _mix(z)
+    stream[0] = z
 
 
 @inline
@@ -55,13 +56,14 @@ def below(stream: np.ndarray, count: int) -> int:
 
 
 @inline
-def accept(stream: np.ndarray, log_ratio: float, factor: float) -> bool:
-    """Accept with probability min(1, factor × exp(log_ratio)). NaN rejects."""
-    u = uniform(stream)
-    x = -log_ratio
-    # A polynomial bound on exp settles most rejections.
-    if x > 0 and u * (1 + x * (1 + x * (0.5 + x / 6))) > factor:
-        return False
+def exp_floor(x: float) -> float:
+    """A lower bound on exp(x), which settles most rejections."""
+    return 1 + x * (1 + x * (0.5 + x * (1 / 6)))
+
+
+@inline
+def accept(u: float, log_ratio: float, factor: float) -> bool:
+    """For a uniform u, accept with probability min(1, factor × exp(log_ratio)). NaN rejects."""
     return u < factor * math.exp(log_ratio)
 
 

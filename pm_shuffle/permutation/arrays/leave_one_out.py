@@ -10,7 +10,7 @@ import numpy as np
 
 from pm_shuffle.permutation.arrays import messages, pair_table
 from pm_shuffle.permutation.arrays.kernels import compiled, scale
-from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_densities, log_density
+from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_densities
 from pm_shuffle.permutation.arrays.scores import Scores
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.arrays.subsets import log_minors
@@ -32,12 +32,13 @@ def _exact(
     prior, weights = np.empty((size, size)), np.empty((size, size))
     for part in range(len(rows)):
         for r, row in enumerate(rows[part]):
+            allowed = np.flatnonzero((squares[part, r] > -np.inf) & (row >= 0))
             for k in range(size):
                 prior[r, k] = weights[r, k] = scale(
                     gamma[scores.level[max(row, 0)]], squares[part, r, k]
                 )
-                if row >= 0 and prior[r, k] > -np.inf:
-                    weights[r, k] += log_density(likelihood, row, columns[part, k])
+            same = np.full(len(allowed), row)
+            weights[r][allowed] += log_densities(likelihood, same, columns[part][allowed])
         total, minors = log_minors(weights)
         for r, row in enumerate(rows[part]):
             without = -np.inf

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from pm_shuffle.permutation.arrays.kernels import compiled, inline
 
-SIGNATURE = types.float64(*[types.CPointer(types.float64)] * 3)
+_FLOATS, _INDICES = types.CPointer(types.float64), types.CPointer(types.uint32)
+# (rows, columns, parameters, each pair's row, each pair's column, their scores, how many pairs)
+SIGNATURE = types.void(_FLOATS, _FLOATS, _FLOATS, _INDICES, _INDICES, _FLOATS, types.int64)
 
 
 class Likelihood(NamedTuple):
@@ -29,39 +32,45 @@ FLAT = Likelihood(0, np.empty((0, 0)), np.empty((0, 0)), np.empty(0))
 
 
 @intrinsic
-def _call(typing: Any, address: Any, row: Any, column: Any, parameters: Any) -> Any:
+def _call(typing: Any, address: Any, pointers: Any, count: Any) -> Any:
     """Call by address, so that one cached kernel serves every model."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = ir.DoubleType().as_pointer()
-        function = ir.FunctionType(ir.DoubleType(), [pointer] * 3).as_pointer()
-        return builder.call(
-            builder.inttoptr(arguments[0], function),
-            [builder.inttoptr(argument, pointer) for argument in arguments[1:]],
-        )
+        values = cgutils.unpack_tuple(builder, arguments[1])
+        values = [*(builder.inttoptr(each, cgutils.voidptr_t) for each in values), arguments[2]]
+        function = ir.FunctionType(ir.VoidType(), [each.type for each in values])
+        builder.call(builder.inttoptr(arguments[0], function.as_pointer()), values)
+        return context.get_dummy_value()
 
-    return types.float64(types.int64, types.int64, types.int64, types.int64), generate
+    return types.void(types.int64, pointers, types.int64), generate
 
 
 @inline
-def log_density(likelihood: Likelihood, row: int, column: int) -> float:
+def score_pairs(
+    likelihood: Likelihood, rows: np.ndarray, columns: np.ndarray, found: np.ndarray, count: int
+) -> None:
+    """Score the first `count` pairs. The indices are contiguous, and of 32 bits."""
     if likelihood.address == 0:
-        return 0.0
-    score = _call(
-        likelihood.address,
-        np.int64(likelihood.rows.ctypes.data) + row * likelihood.rows.strides[0],
-        np.int64(likelihood.columns.ctypes.data) + column * likelihood.columns.strides[0],
-        np.int64(likelihood.parameters.ctypes.data),
+        for t in range(count):
+            found[t] = 0.0
+        return
+    pointers = (
+        likelihood.rows.ctypes.data,
+        likelihood.columns.ctypes.data,
+        likelihood.parameters.ctypes.data,
+        rows.ctypes.data,
+        columns.ctypes.data,
+        found.ctypes.data,
     )
-    if score < likelihood.knee:
-        shortfall = (likelihood.knee - score) / likelihood.stiffness
-        return likelihood.knee - likelihood.stiffness * math.log(1 + shortfall)
-    return score
+    _call(likelihood.address, pointers, count)
+    knee, stiffness = likelihood.knee, likelihood.stiffness
+    for t in range(count if knee > -np.inf else 0):
+        if found[t] < knee:
+            found[t] = knee - stiffness * math.log(1 + (knee - found[t]) / stiffness)
 
 
 @compiled
 def log_densities(likelihood: Likelihood, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     found = np.empty(len(rows))
-    for t in range(len(rows)):
-        found[t] = log_density(likelihood, rows[t], columns[t])
+    score_pairs(likelihood, rows.astype(np.int32), columns.astype(np.int32), found, len(rows))
     return found

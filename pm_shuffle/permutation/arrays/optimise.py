@@ -72,7 +72,7 @@ def curvature(function: Smooth, x: np.ndarray, root: np.ndarray | None = None) -
 
 
 def inverse_root(hessian: np.ndarray) -> np.ndarray:
-    """A root of the inverse, after making the matrix positive definite."""
+    """A root of the inverse, made positive definite. Its columns stay close to the axes."""
     scale = 1 / np.sqrt(abs(np.diag(hessian)) + 1e-12)
     values, vectors = np.linalg.eigh(hessian * scale * scale[:, None])
-    return scale[:, None] * vectors / np.sqrt(np.maximum(abs(values), 1e-10))
+    return scale[:, None] * vectors / np.sqrt(np.maximum(abs(values), 1e-10)) @ vectors.T

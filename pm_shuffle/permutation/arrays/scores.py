@@ -50,17 +50,15 @@ def listed_column(scores: Scores, row: int, position: int) -> int:
 @inline
 def look_up(scores: Scores, row: int, column: int) -> tuple[float, int]:
     """A pair's score, and which of the three tiers gave it."""
+    row, column = np.int64(row), np.int64(column)
     if len(scores.indptr):
-        low, end = scores.indptr[row], scores.indptr[row + 1]
-        high = end
-        while low < high:
-            middle = (low + high) >> 1
-            if scores.indices[middle] < column:
-                low = middle + 1
-            else:
-                high = middle
-        if low < end and scores.indices[low] == column:
-            return scores.values[low], LISTED
+        low, size = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
+        while size > 1:  # a binary search with no branch on the data
+            half = size >> 1
+            low += half & ((scores.indices[np.uint64(low + half)] - column - 1) >> 63)
+            size -= half
+        if size and scores.indices[np.uint64(low)] == column:
+            return scores.values[np.uint64(low)], LISTED
         return scores.outside, OUTSIDE
     if abs(column - row) <= scores.width:
         return scores.values[column - row + scores.width], LISTED

@@ -8,14 +8,23 @@ import numpy as np
 
 from pm_shuffle.permutation.arrays.kernels import new_stream
 from pm_shuffle.permutation.arrays.likelihood import FLAT, Likelihood
-from pm_shuffle.permutation.arrays.moves import loop, neighbours, small_blocks
-from pm_shuffle.permutation.arrays.moves.cycle import cycle_moves
+from pm_shuffle.permutation.arrays.moves import cycle, loop, neighbours, small_blocks, windows
+from pm_shuffle.permutation.arrays.moves.batch import new_batch
 from pm_shuffle.permutation.arrays.moves.exchange import blind_swaps
 from pm_shuffle.permutation.arrays.moves.proposed import Proposal, prior_proposal, proposed_swaps
-from pm_shuffle.permutation.arrays.moves.state import State, new_state
+from pm_shuffle.permutation.arrays.moves.state import State, new_state, rescore
 from pm_shuffle.permutation.arrays.scores import Scores
 
-MOVES = ("small_blocks", "cycles", "proposed", "neighbours", "loops", "forced_loops", "blind")
+MOVES = (
+    "small_blocks",
+    "windows",
+    "cycles",
+    "proposed",
+    "neighbours",
+    "loops",
+    "forced_loops",
+    "blind",
+)
 _LEAST_PROPOSALS = 200  # fewer would cost less than the call
 _MANY_CANDIDATES = 64
 _MOST_ORDERS = 8
@@ -28,6 +37,10 @@ def is_hamming(scores: Scores) -> bool:
 def is_blockwise(scores: Scores) -> bool:
     """Whether the allowed pairings are exactly those that keep to the blocks."""
     return scores.outside == -np.inf < scores.inside
+
+
+def is_narrow_band(scores: Scores) -> bool:
+    return 0 < scores.width <= windows.MOST_WIDTH and scores.outside == -np.inf
 
 
 def candidate_counts(scores: Scores) -> np.ndarray:
@@ -44,7 +57,8 @@ def move_names(moves: str | Sequence[str], scores: Scores) -> list[str] | None:
     if moves == "informed":
         return None
     names = [moves] if isinstance(moves, str) else list(moves)
-    allowed = [name for name in MOVES if name != "cycles" or is_hamming(scores)]
+    special = {"cycles": is_hamming(scores), "windows": is_narrow_band(scores)}
+    allowed = [name for name in MOVES if special.get(name, True)]
     if scores.unmatched >= 0:
         allowed = ["proposed", "loops", "forced_loops"]
     if not names or not set(names) <= set(allowed):
@@ -80,8 +94,12 @@ class Sweeper:
         self.loop_rows = self.rows[loopable[self.rows]]
         self.loop_pairs = int(counts[self.loop_rows].sum())
         self.loop_scratch = loop.new_scratch(int(counts.max()) + 1, 2 * self.n + 256)
+        tabled = hard and len(scores.indptr) and 2 * self.loop_pairs > len(scores.values)
+        tabled = tabled and len(scores.values) <= _MANY_CANDIDATES * self.n
+        self.entry_rows = np.repeat(np.arange(self.n, dtype=np.int32), counts) if tabled else None
         self.scratch = np.empty((2, self.n), np.int32)
-        self.grain = 1
+        self.batch, self.line = new_batch(), neighbours.new_line(self.n)
+        self.padded = np.zeros(len(sizes), np.int64)
         self.repeats = max(1, _LEAST_PROPOSALS // self.n)
 
         self.plan = list(self._default_moves(counts) if moves is None else moves)
@@ -100,10 +118,12 @@ class Sweeper:
         if len(self.rows) == 0:
             return moves
         if is_hamming(scores):
-            # A second round is cheaper than NUTS's share of the draw that it saves.
-            moves += ["cycles", "neighbours", "cycles"] + ["neighbours"] * (self.n < 5000)
+            # Further rounds are cheaper than the share of a NUTS draw that they save.
+            moves += ["cycles", "neighbours"] * 3
         elif is_blockwise(scores):
             moves.append("neighbours")
+        elif is_narrow_band(scores):
+            moves.append("windows")
         else:
             moves.append("proposed")
             wide = scores.outside > -np.inf or float(counts.mean()) > _MANY_CANDIDATES
@@ -139,9 +159,8 @@ class Sweeper:
     ) -> None:
         """Sort the columns and balance their prices, at ever longer intervals."""
         self.next_refresh = math.ceil(1.4 * self.tuned) + 2
-        if "cycles" in self.plan and len(self.large) == 1:
-            displaced = int(np.count_nonzero(state.pairing != np.arange(self.n)))
-            self.grain = 1 << (displaced // 100).bit_length()
+        if "cycles" in self.plan:
+            self.padded = cycle.padded_choices(state.pairing, self.scores)
         if "neighbours" in self.plan:
             self.orders = [*self.orders, self._order(state, likelihood, rng)][-_MOST_ORDERS:]
         if self.scores.unmatched < 0 and {"loops", "forced_loops"} & set(self.plan):
@@ -181,12 +200,16 @@ class Sweeper:
     def _small_blocks(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         small_blocks.redraw_blocks(*target, self.small)
 
+    def _windows(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
+        windows.redraw_windows(*target, windows.steps_of(self.scores.width))
+
     def _cycles(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         for _ in range(min(self.repeats, 4)):
-            cycle_moves(*target, self.large, self.scratch, self.grain)
+            cycle.cycle_moves(*target, self.large, self.padded, self.scratch, self.batch)
 
     def _proposed(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
-        proposed_swaps(*target, self.prior_proposal(target.gamma), self.rows, 2 * self.repeats)
+        passes = (2 if self.entry_rows is None else 1) * self.repeats
+        proposed_swaps(*target, self.prior_proposal(target.gamma), self.rows, passes)
 
     def _blind(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         blind_swaps(*target, 2 * self.n * self.repeats)
@@ -195,10 +218,12 @@ class Sweeper:
         among = neighbours.UNIFORM if is_blockwise(self.scores) else neighbours.ANY
         among = neighbours.DISPLACED if is_hamming(self.scores) else among
         order, edges = self.orders[int(rng.random() * len(self.orders))]
-        passes = round(1.2 / max(self.swap_acceptance, 0.12)) * self.repeats
+        passes = round(2.4 / max(self.swap_acceptance, 0.25)) * self.repeats
         tally = target.state.tally
         accepted, made = tally
-        neighbours.neighbour_swaps(*target, order, edges, among, self.reach, passes, self.scratch)
+        neighbours.neighbour_swaps(
+            *target, order, edges, among, self.reach, passes, self.line, self.batch
+        )
         if tune and tally[1] > made:
             acceptance = float((tally[0] - accepted) / (tally[1] - made))
             self.swap_acceptance += 0.2 * (acceptance - self.swap_acceptance)
@@ -210,8 +235,12 @@ class Sweeper:
         rows, table = self.loop_rows, len(self.scores.indptr) > 0
         # Swaps suit a block; a table's support may need loops to be crossed at all.
         pairs_per_row = 1.0 if self.scores.inside != self.scores.outside else 4.0
+        if "windows" in self.plan:  # loops only free the windows that extreme scores hold still
+            pairs_per_row = 0.5
         if table:
             pairs_per_row = min(2 * self.loop_pairs / len(rows), _MANY_CANDIDATES)
+        if self.entry_rows is not None:
+            pairs_per_row *= 0.5 if forced else 2
         budget = (pairs_per_row * len(rows) + 5 * _LEAST_PROPOSALS) / (4 if forced else 1)
         count = min(math.ceil(budget / self.loop_costs[forced]), len(rows) * self.repeats)
         if self.scores.unmatched >= 0:
@@ -219,7 +248,11 @@ class Sweeper:
         else:  # a block's rows and columns have the same numbers, but not a table's
             pool = np.arange(self.n, dtype=np.int32) if table else rows
             origins = pool[(int(rng.random() * len(pool)) + np.arange(count)) % len(pool)]
-        work = loop.loops(*target, self.prices, origins, forced, self.loop_scratch)
+        choices = np.empty(0)
+        if self.entry_rows is not None and not forced:
+            choices = loop.table_choices(*target[1:], self.prices, self.entry_rows)
+        work = loop.loops(*target, self.prices, origins, forced, self.loop_scratch, choices)
+        rescore(target.state, target.likelihood)
         if tune:
             self.loop_costs[forced] += 0.3 * (work / count - self.loop_costs[forced])
 
@@ -236,5 +269,5 @@ class Sweeper:
         if kind < 0.7 or self.scores.inside != self.scores.outside:
             proposed_swaps(*target, self.prior_proposal(gamma), origin, 1)
         else:
-            loop.loops(*target, self.prices, origin, kind < 0.85, self.loop_scratch)
+            loop.loops(*target, self.prices, origin, kind < 0.85, self.loop_scratch, np.empty(0))
         return state.pairing

@@ -15,9 +15,14 @@ from pm_shuffle.permutation.arrays.kernels import choose, compiled, exponentiate
 MOST_WIDTH = 5
 
 
+def taken_sets(width: int) -> list[int]:
+    """The states, with a bit for each column."""
+    return [sum(1 << bit for bit in bits) for bits in combinations(range(2 * width), width)]
+
+
 def successors(width: int) -> np.ndarray:
     """The state after each state and each choice of column, or −1."""
-    masks = [sum(1 << bit for bit in bits) for bits in combinations(range(2 * width), width)]
+    masks = taken_sets(width)
     number = {mask: state for state, mask in enumerate(masks)}
     table = np.full((len(masks), 2 * width + 1), -1)
     for state, mask in enumerate(masks):

@@ -10,9 +10,9 @@ from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.tensor import TensorVariable, subtensor
 from pytensor.tensor.type_other import NoneTypeT, SliceType
 
-from pm_shuffle.permutation.graph.program import cast
+from pm_shuffle.permutation.graph.program import PARAMETERS, cast
 from pm_shuffle.permutation.graph.rules import alignment
-from pm_shuffle.permutation.graph.tracing import PARAMETERS, Rows, RowsInteract, Trace, rule
+from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule
 
 _ALL = slice(None)
 

@@ -1,6 +1,7 @@
 """Straight-line Numba source for the score of one pair, and its compilation."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -19,6 +20,19 @@ _INFIX = {ps.Add: "+", ps.Mul: "*", ps.Sub: "-", ps.TrueDiv: "/"}
 _COMPARISONS = {ps.LT: "<", ps.GT: ">", ps.LE: "<=", ps.GE: ">=", ps.EQ: "==", ps.NEQ: "!="}
 _COMPILED: dict[str, Any] = {}
 
+ROW, COLUMN, PARAMETERS = "row", "column", "parameters"  # the tables of features
+_LOOP = """(rows, columns, parameters, row_of, column_of, found, count):
+    {parameters}
+    for t in range(count):
+        row, column = np.int64(row_of[t]) * {row}, np.int64(column_of[t]) * {column}
+        {lines}
+        found[t] = {result} if {result} == {result} else -np.inf
+"""
+
+
+def load(table: str, place: int) -> str:
+    return f"p{place}" if table == PARAMETERS else f"{table}s[{table} + {place}]"
+
 
 def cast(expression: str, dtype: str) -> str:
     return f"({expression} != 0)" if dtype == "bool" else f"np.{dtype}({expression})"
@@ -30,7 +44,7 @@ def literal(value: np.generic) -> str:
 
 
 class Program:
-    """Scalar expressions, as text, in `row[k]`, `column[k]` and `parameters[k]`."""
+    """Scalar expressions, as text, in the features that `load` names."""
 
     def __init__(self) -> None:
         self.names: dict[str, str] = {}
@@ -62,21 +76,23 @@ class Program:
         name = self.function(op, [ps.get_scalar_type(each) for each in dtypes])
         return self.let(f"{name}({', '.join(arguments)})")
 
-    def compile(self, result: str) -> int:
-        """The address of a function that returns `result`, or −inf in place of NaN."""
-        lines = [f"{name} = {expression}" for expression, name in self.names.items()]
-        lines.append(f"return {result} if {result} == {result} else -np.inf")
+    def compile(self, result: str, widths: Mapping[str, int]) -> int:
+        """The address of a function that finds `result` for many pairs, with −inf for NaN."""
+        lines = "; ".join(f"{name} = {expression}" for expression, name in self.names.items())
+        # Read before the loop, parameters are known not to change in it.
+        places = dict.fromkeys(re.findall(r"\bp(\d+)", lines))
+        reads = "; ".join(f"p{place} = parameters[{place}]" for place in places)
+        body = _LOOP.format_map({**widths, "parameters": reads, "lines": lines, "result": result})
         namespace, keys = {"__name__": __name__, "np": np, "carray": numba.carray}, []
         for name, node in self.functions.values():
             namespace[name], key = numba_funcify_and_cache_key(node.op, node=node)
             keys.append(key)
-        body = "".join(f"\n    {line}" for line in lines)
         # An Op with no key is known by its identity, which holds in this process alone.
         ops = [key or repr((op[0], hash(op))) for key, op in zip(keys, self.functions, strict=True)]
         digest = sha256(repr((body, ops, pytensor.__version__)).encode()).hexdigest()
         if digest not in _COMPILED:
             name = f"pair_score_{digest[:16]}"
-            source = f"def {name}(row, column, parameters):{body}"
+            source = f"def {name}{body}"
             cache = None not in keys and pytensor.config.numba__cache
             function = compile_numba_function_src(
                 source, name, namespace, cache_key=digest if cache else None

@@ -23,8 +23,8 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.utils import _parse_gufunc_signature
 
-from pm_shuffle.permutation.graph.program import cast
-from pm_shuffle.permutation.graph.tracing import PARAMETERS, Rows, RowsInteract, Trace, rule, varies
+from pm_shuffle.permutation.graph.program import PARAMETERS, cast
+from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule, varies
 
 _SOLVERS = ("Solve", "SolveTriangular", "CholeskySolve")
 

@@ -12,9 +12,10 @@ from pytensor.graph.traversal import explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
+from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW
 from pm_shuffle.permutation.graph.rewrites import share_data
 from pm_shuffle.permutation.graph.rules import row_sums
-from pm_shuffle.permutation.graph.tracing import COLUMN, PARAMETERS, ROW, Feature, Trace
+from pm_shuffle.permutation.graph.tracing import Feature, Trace
 
 Point = Mapping[str, np.ndarray]
 
@@ -62,7 +63,7 @@ class Scorer:
         for feature in self.constants:
             self._fill(feature, feature.variable.data, 0)
         self.likelihood = Likelihood(
-            self.program.compile(self.result),
+            self.program.compile(self.result, self.widths),
             self.tables[ROW],
             self.tables[COLUMN][: self.columns],
             self.tables[PARAMETERS][0],

@@ -22,9 +22,16 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 
-from pm_shuffle.permutation.graph.program import Program, cast, literal
+from pm_shuffle.permutation.graph.program import (
+    COLUMN,
+    PARAMETERS,
+    ROW,
+    Program,
+    cast,
+    literal,
+    load,
+)
 
-ROW, COLUMN, PARAMETERS = "row", "column", "parameters"
 _SHAPE_OPS = (Shape, Shape_i)
 
 
@@ -145,9 +152,9 @@ class Trace:
 
     def _load(self, table: str, variable: TensorVariable, axis: int | None) -> np.ndarray:
         feature = self.feature(table, variable, axis)
-        loads = [f"{table}[{feature.offset + k}]" for k in range(feature.size)]
+        loads = [load(table, feature.offset + k) for k in range(feature.size)]
         if variable.dtype != "float64":
-            loads = [cast(load, variable.dtype) for load in loads]
+            loads = [cast(each, variable.dtype) for each in loads]
         return np.array(loads, object).reshape(self.shape(variable, axis))
 
     def shape(self, variable: TensorVariable, row_axis: int | None = None) -> tuple[int, ...]:

@@ -2,25 +2,30 @@
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays.kernels import accept, below, inline, kernel
-from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
-from pm_shuffle.permutation.arrays.moves.state import State, assign
+from pm_shuffle.permutation.arrays.kernels import accept, below, inline, kernel, uniform
+from pm_shuffle.permutation.arrays.likelihood import Likelihood
+from pm_shuffle.permutation.arrays.moves.state import State, assign, score_two
 from pm_shuffle.permutation.arrays.scores import Scores, log_weight
 
 
 @inline
 def exchange(
-    state: State, likelihood: Likelihood, row: int, other: int, log_ratio: float, factor: float
+    state: State,
+    likelihood: Likelihood,
+    row: int,
+    other: int,
+    log_ratio: float,
+    factor: float,
+    u: float,
 ) -> bool:
     """`log_ratio` and `factor` hold all of the acceptance ratio but the likelihood."""
     state.tally[1] += 1
     if log_ratio == -np.inf:
         return False
     column, other_column = state.pairing[row], state.pairing[other]
-    density = log_density(likelihood, row, other_column)
-    other_density = log_density(likelihood, other, column)
+    density, other_density = score_two(state, likelihood, (row, other), (other_column, column))
     log_ratio += density + other_density - state.density[row] - state.density[other]
-    if not accept(state.stream, log_ratio, factor):
+    if not accept(u, log_ratio, factor):
         return False
     assign(state, row, other_column, density)
     assign(state, other, column, other_density)
@@ -41,7 +46,7 @@ def symmetric_exchange(
 ) -> bool:
     log_ratio = prior_gain(state, scores, gamma, row, state.pairing[other])
     log_ratio += prior_gain(state, scores, gamma, other, state.pairing[row])
-    return exchange(state, likelihood, row, other, log_ratio, 1.0)
+    return exchange(state, likelihood, row, other, log_ratio, 1.0, uniform(state.stream))
 
 
 @kernel

@@ -18,9 +18,10 @@ from pm_shuffle.permutation.arrays.kernels import (
     exponentiate,
     inline,
     kernel,
+    scale,
     uniform,
 )
-from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
+from pm_shuffle.permutation.arrays.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.arrays.moves.state import FREE, State
 from pm_shuffle.permutation.arrays.scores import Scores, candidates
 
@@ -28,7 +29,9 @@ _LEAST_CAP = 8
 
 
 class Scratch(NamedTuple):
+    rows: np.ndarray
     columns: np.ndarray
+    density: np.ndarray
     weights: np.ndarray
     spare: np.ndarray
     path: np.ndarray  # each step's row, and the column that it lost
@@ -37,6 +40,8 @@ class Scratch(NamedTuple):
 def new_scratch(most_candidates: int, longest_loop: int) -> Scratch:
     return Scratch(
         np.empty(most_candidates, np.int32),
+        np.empty(most_candidates, np.int32),
+        np.empty(most_candidates),
         np.empty(most_candidates),
         np.empty(most_candidates),
         np.empty((longest_loop, 2), np.int32),
@@ -54,8 +59,10 @@ def _posterior_weights(
 ) -> int:
     count = candidates(scores, gamma, row, scratch.columns, scratch.weights)
     for t in range(count):
-        column = scratch.columns[t]
-        scratch.weights[t] += log_density(likelihood, row, column) - prices[column]
+        scratch.rows[t] = row
+    score_pairs(likelihood, scratch.rows, scratch.columns, scratch.density, count)
+    for t in range(count):
+        scratch.weights[t] += scratch.density[t] - prices[np.uint32(scratch.columns[t])]
     return count
 
 
@@ -65,6 +72,44 @@ def _without(scratch: Scratch, count: int, barred: int) -> tuple[float, float]:
     for t in range(count):
         scratch.spare[t] = -np.inf if t == barred else scratch.weights[t]
     return exponentiate(scratch.spare, count)
+
+
+def table_choices(
+    scores: Scores, gamma: np.ndarray, likelihood: Likelihood, prices: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Beside a table's `values`, each row's cumulative weights. `rows` has each entry's row.
+
+    Found all at once they cost a fifth as much, and a loop's step then only looks them up.
+    """
+    weights = _log_choices(scores, gamma, likelihood, prices, rows)
+    _accumulate(scores.indptr, np.exp(weights, out=weights))
+    return weights
+
+
+@compiled
+def _log_choices(
+    scores: Scores, gamma: np.ndarray, likelihood: Likelihood, prices: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    logs = np.empty(len(rows))
+    score_pairs(likelihood, rows, scores.indices, logs, len(rows))
+    for row in range(len(scores.block)):
+        own_gamma, largest = gamma[scores.level[row]], -np.inf
+        places = range(np.uint64(scores.indptr[row]), np.uint64(scores.indptr[row + 1]))
+        for t in places:
+            logs[t] += scale(own_gamma, scores.values[t]) - prices[np.uint32(scores.indices[t])]
+            largest = max(largest, logs[t])
+        for t in places:
+            logs[t] -= largest
+    return logs
+
+
+@kernel
+def _accumulate(indptr: np.ndarray, weights: np.ndarray) -> None:
+    for row in range(len(indptr) - 1):
+        running = 0.0
+        for t in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            running += weights[t]
+            weights[t] = running
 
 
 @kernel
@@ -77,11 +122,13 @@ def loops(
     origins: np.ndarray,
     forced: bool,
     scratch: Scratch,
+    choices: np.ndarray,
 ) -> int:
-    """Run a loop from each origin, and count the pairs weighed.
+    """Run a loop from each origin, and count the pairs weighed. `state.density` goes stale.
 
     A permutation's loop and its reverse free the same column, so origins are columns, in any
     order. A matching's reverse starts at another row, so origins are rows drawn uniformly.
+    `choices` is empty, or for plain loops the result of `table_choices`.
     """
     work = 0
     for origin in origins:
@@ -91,19 +138,29 @@ def loops(
         steps, log_ratio = 0, 0.0
         while row != FREE and steps < cap:
             lost = state.pairing[row]
-            count = _posterior_weights(scores, gamma, likelihood, prices, row, scratch)
-            work += count + 1
-            place = -1
-            for t in range(count):
-                place = t if scratch.columns[t] == lost else place
-            largest, total = _without(scratch, count, place if forced else -1)
-            if place < 0 or total == 0:  # no loop could restore a pair from a further tier
-                break
-            pick = choose(state.stream, scratch.spare, count, total)
-            if forced:
-                back_largest, back_total = _without(scratch, count, pick)
-                log_ratio += largest - back_largest + math.log(total / back_total)
-            column = scratch.columns[pick]
+            work += 1
+            if len(choices):
+                first, count = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
+                left, pick = uniform(state.stream) * choices[first + count - 1], 0
+                if not left > 0:
+                    break
+                for t in range(np.uint64(first), np.uint64(first + count - 1)):
+                    pick += choices[t] < left
+                column = scores.indices[first + pick]
+            else:
+                count = _posterior_weights(scores, gamma, likelihood, prices, row, scratch)
+                place = -1
+                for t in range(count):
+                    place = t if scratch.columns[t] == lost else place
+                largest, total = _without(scratch, count, place if forced else -1)
+                if place < 0 or total == 0:  # no loop could restore a pair from a further tier
+                    break
+                pick = choose(state.stream, scratch.spare, count, total)
+                if forced:
+                    back_largest, back_total = _without(scratch, count, pick)
+                    log_ratio += largest - back_largest + math.log(total / back_total)
+                column = scratch.columns[pick]
+            work += count
             scratch.path[steps, 0], scratch.path[steps, 1] = row, lost
             steps += 1
             evicted = state.holder[column]
@@ -113,11 +170,8 @@ def loops(
 
         stayed = row == FREE and steps == 1 and column == lost
         state.tally[1] += not stayed
-        if row == FREE and (not forced or accept(state.stream, log_ratio, 1.0)):
+        if row == FREE and (not forced or accept(uniform(state.stream), log_ratio, 1.0)):
             state.tally[0] += not stayed
-            for t in range(0 if stayed else steps):
-                row = scratch.path[t, 0]
-                state.density[row] = log_density(likelihood, row, state.pairing[row])
             continue
         for t in range(steps - 1, -1, -1):
             mover = scratch.path[t, 0]

@@ -18,9 +18,9 @@ from pm_shuffle.permutation.arrays.kernels import (
     scale,
     uniform,
 )
-from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
+from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.arrays.moves.exchange import exchange, prior_gain
-from pm_shuffle.permutation.arrays.moves.state import FREE, State, assign
+from pm_shuffle.permutation.arrays.moves.state import FREE, State, assign, score_two
 from pm_shuffle.permutation.arrays.scores import (
     INSIDE,
     OUTSIDE,
@@ -78,14 +78,12 @@ def _propose(stream: np.ndarray, scores: Scores, proposal: Proposal, row: int) -
     u = uniform(stream)
     if u < proposal.tiers[row, 0]:
         u /= proposal.tiers[row, 0]
-        low, high = _whole_range(scores, row)
-        high -= 1
-        while low < high:
-            middle = (low + high) >> 1
-            if proposal.cumulative[middle] <= u:
-                low = middle + 1
-            else:
-                high = middle
+        low, end = _whole_range(scores, row)
+        size = end - low
+        while size > 1:  # a binary search with no branch on the data
+            half = size >> 1
+            low += half * (proposal.cumulative[np.uint64(low + half - 1)] <= u)
+            size -= half
         column = listed_column(scores, row, low)
         return column if len(scores.indptr) or 0 <= column < n else -1
     if u < proposal.tiers[row, 1]:
@@ -113,12 +111,12 @@ def proposed_swaps(
                 continue
             other = state.holder[column]
             if other == FREE:
-                density = log_density(likelihood, row, column)
+                density = score_two(state, likelihood, (row, row), (column, column))[0]
                 state.tally[1] += 1
-                if accept(state.stream, density - state.density[row], 1.0):
+                if accept(uniform(state.stream), density - state.density[row], 1.0):
                     assign(state, row, column, density)
                     state.holder[held] = state.holder[scores.unmatched] = FREE
                     state.tally[0] += 1
             elif held != scores.unmatched:  # this row could not undo a theft; loops make those
                 log_ratio = prior_gain(state, scores, gamma, other, held)
-                exchange(state, likelihood, row, other, log_ratio, 1.0)
+                exchange(state, likelihood, row, other, log_ratio, 1.0, uniform(state.stream))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_shuffle.permutation.arrays.kernels import compiled, inline
-from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_density
+from pm_shuffle.permutation.arrays.likelihood import Likelihood, score_pairs
 
 FREE = -1
 
@@ -16,20 +16,24 @@ class State(NamedTuple):
     density: np.ndarray  # the likelihood's score of each row's pair
     stream: np.ndarray
     tally: np.ndarray  # proposals accepted, and made
+    two_pairs: np.ndarray  # room for `score_two`
+    two_scores: np.ndarray
 
 
 @compiled
-def state_arrays(
-    pairing: np.ndarray, likelihood: Likelihood, unmatched: int
-) -> tuple[np.ndarray, np.ndarray]:
+def holders(pairing: np.ndarray, unmatched: int) -> np.ndarray:
     holder = np.full(len(pairing) if unmatched < 0 else unmatched + 1, FREE, np.int32)
-    density = np.empty(len(pairing))
     for row in range(len(pairing)):
-        holder[pairing[row]] = row
-        density[row] = log_density(likelihood, row, pairing[row])
+        holder[np.uint32(pairing[row])] = row
     if unmatched >= 0:
         holder[unmatched] = FREE
-    return holder, density
+    return holder
+
+
+@compiled
+def rescore(state: State, likelihood: Likelihood) -> None:
+    rows = np.arange(len(state.pairing), dtype=np.int32)
+    score_pairs(likelihood, rows, state.pairing, state.density, len(rows))
 
 
 def new_state(
@@ -37,8 +41,20 @@ def new_state(
 ) -> State:
     """A state on a copy of `pairing`."""
     pairing = pairing.astype(np.int32)
-    holder, density = state_arrays(pairing, likelihood, unmatched)
-    return State(pairing, holder, density, stream, np.zeros(2))
+    holder, density = holders(pairing, unmatched), np.empty(len(pairing))
+    state = State(pairing, holder, density, stream, np.zeros(2), np.empty(4, np.int32), np.empty(2))
+    rescore(state, likelihood)
+    return state
+
+
+@inline
+def score_two(
+    state: State, likelihood: Likelihood, rows: tuple[int, int], columns: tuple[int, int]
+) -> tuple[float, float]:
+    pairs, found = state.two_pairs, state.two_scores
+    (pairs[0], pairs[1]), (pairs[2], pairs[3]) = rows, columns
+    score_pairs(likelihood, pairs, pairs[2:], found, 2)
+    return found[0], found[1]
 
 
 @inline

@@ -1,0 +1,91 @@
+"""Each row's factors in the exact model, on a scale where they sample well.
+
+Thousands of factor values pin down the slopes and correlations, which can then move only as fast
+as all of those values do. So the sampler sees each row's distance from a linear guess at its
+factors, and the guess follows the parameters. This changes the speed, and not the posterior.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.tensor.variable import TensorVariable
+from scipy.stats import norm
+
+from pm_shuffle.cca.graph import ItemGraph
+from pm_shuffle.cca.pair_evidence import PairData
+
+
+class Whitened(Transform):
+    """The rows are ``centre + u @ spread``, where those two are the variable's last parameters."""
+
+    name = "whitened"
+
+    @staticmethod
+    def _guess(inputs: tuple[Any, ...]) -> list[TensorVariable]:
+        return [each for each in inputs if isinstance(each, TensorVariable)][-2:]
+
+    def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        centre, spread = self._guess(inputs)
+        return centre + value @ spread
+
+    def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        centre, spread = self._guess(inputs)
+        return (value - centre) @ pt.linalg.inv(spread)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
+        return value.shape[-2] * pt.log(pt.diagonal(self._guess(inputs)[1])).sum()
+
+
+def _draw(root: TensorVariable, centre: TensorVariable, _: Any, size: Any) -> TensorVariable:
+    return pm.MvNormal.dist(pt.zeros_like(centre), chol=root)
+
+
+def _logp(value: TensorVariable, root: TensorVariable, *_: Any) -> TensorVariable:
+    per_row = pt.log(np.sqrt(2 * np.pi) * pt.diagonal(root)).sum()
+    squares = pt.sqr(value @ pt.linalg.inv(root).T).sum(axis=(-2, -1))
+    return -squares / 2 - value.shape[-2] * per_row
+
+
+def latent_factors(
+    graph: ItemGraph,
+    answers: PairData,
+    root: TensorVariable,
+    slope: TensorVariable,
+    cutpoints: TensorVariable,
+) -> TensorVariable:
+    """Add ``latent`` to the model: normal rows, with ``root @ root.T`` as their correlations."""
+    # An answer's score is the mean of a standard normal response between its two thresholds.
+    codes, thresholds = answers.codes, answers.statistics.thresholds
+    ends = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
+    density, mass = norm.pdf(ends), np.diff(norm.cdf(ends))
+    means = -np.diff(density) / np.maximum(mass, 1e-300)
+    scores = np.where(codes < 0, 0, means[np.arange(len(means)), codes])
+    variance, answered = (mass * means**2).sum(axis=1), (codes >= 0).mean(axis=0)
+
+    shrink, exists = (1 + slope**2) ** -0.5, np.isfinite(thresholds)
+    moved = pt.where(exists, cutpoints, 0) * shrink[:, None] - np.where(exists, thresholds, 0)
+    shift = answered * (density[:, 1:-1] * np.diff(means) * moved).sum(axis=1)
+
+    # The guess takes the scores as linear in the factors, with independent normal errors.
+    loading, identity = slope * shrink, np.eye(len(graph.factors))
+    weights = (loading / (1 - variance * loading**2))[:, None] * identity[graph.item_factor]
+    information = (answered * variance * loading) @ weights
+    unroot = pt.linalg.inv(root)
+    covariance = pt.linalg.inv(unroot.T @ unroot + identity * information)
+    weights = weights @ covariance
+    return pm.CustomDist(
+        "latent",
+        root,
+        scores @ weights + shift @ weights,
+        pt.linalg.cholesky(covariance).T,
+        dist=_draw,
+        logp=_logp,
+        support_point=lambda rv, size, root, centre, spread: centre,
+        default_transform=Whitened(),
+        signature="(f,f),(n,f),(f,f)->(n,f)",
+        class_name="MvNormal",
+        dims=("row", "factor"),
+    )
