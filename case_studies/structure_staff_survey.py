@@ -9,9 +9,10 @@ import argparse
 
 import numpy as np
 from questionnaire_designs import DESIGNS, random_questionnaire
+from report import print_table
 from scipy.special import expit
 from scipy.stats import mannwhitneyu
-from structure_measures import errors, print_table
+from structure_measures import errors
 
 import pm_shuffle as pms
 

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from lavaan_search import lavaan_search
 from questionnaire_designs import random_questionnaire, simulate
+from report import print_table
 from scipy.stats import wilcoxon
-from structure_measures import METHODS, errors, print_table
+from structure_measures import METHODS, errors
 
 import pm_shuffle as pms
 

@@ -12,9 +12,15 @@ def timed(function, *args, **kwargs):
     return function(*args, **kwargs), time.process_time() - start
 
 
-def peak_megabytes():
+def on_the_clock(function, *args, **kwargs):
+    """Like `timed`, for a call that uses several cores."""
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def peak_megabytes(who=resource.RUSAGE_SELF):
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit)
+    return round(resource.getrusage(who).ru_maxrss / unit)
 
 
 def in_new_process(function, *args):

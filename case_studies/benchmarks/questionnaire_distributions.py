@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from measuring import in_new_process, peak_megabytes, timed
 from questionnaire_designs import random_questionnaire, simulate
-from structure_measures import print_table
+from report import print_table
 
 import pm_shuffle as pms
 

@@ -19,7 +19,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from lavaan_search import lavaan_search
 from measuring import in_new_process, peak_megabytes, timed
 from questionnaire_designs import DESIGNS, random_questionnaire
-from structure_measures import METHODS, errors, print_table
+from report import print_table
+from structure_measures import METHODS, errors
 
 import pm_shuffle as pms
 

@@ -1,4 +1,4 @@
-"""Every benchmark, as Markdown tables, on one core.
+"""Every benchmark, as Markdown tables.
 
 python case_studies/benchmarks/run.py [--peers] [--large] [--seed N] [--quick]
 

@@ -4,6 +4,7 @@ With --large, also pms.sample on a million rows and MCEM on ten million.
 """
 
 import argparse
+import resource
 import sys
 import tracemalloc
 from functools import partial
@@ -16,9 +17,9 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measuring import in_new_process, peak_megabytes, timed
+from measuring import in_new_process, on_the_clock, peak_megabytes, timed
+from report import print_table
 from shuffled_models import build
-from structure_measures import print_table
 
 import pm_shuffle as pms
 from pm_shuffle.permutation.traces import from_groups, groups_of
@@ -50,14 +51,19 @@ def prior_costs(case, sizes, seed):
 
 def mcem_costs(case, n, seed, calls):
     model = build(case, n, seed)
-    runs = [timed(pms.mcem, model, random_seed=k, progressbar=False) for k in range(calls)]
-    fit, later = runs[-1][0], [seconds for _, seconds in runs[1:]]
+    runs = []
+    for k in range(calls):
+        (fit, cpu), clock = on_the_clock(timed, pms.mcem, model, random_seed=k, progressbar=False)
+        runs.append((fit.converged, cpu, clock))
+    converged, cpu, clock = np.transpose(runs)
     return {
         "model": case,
         "rows": n,
-        "first call s": runs[0][1],
-        "later call s": np.median(later) if later else "",
-        "converged": all(each.converged for each, _ in runs),
+        "first call, CPU s": cpu[0],
+        "first call, clock s": clock[0],
+        "later call, CPU s": np.median(cpu[1:]) if calls > 1 else "",
+        "later call, clock s": np.median(clock[1:]) if calls > 1 else "",
+        "converged": converged.all(),
         "largest error in s.e.": abs(
             (fit.params["beta"] - model.truth) / fit.standard_errors["beta"]
         ).max(),
@@ -69,8 +75,10 @@ def result_costs(n, draws, chains, seed):
     model, rows = build("learned rate", n, seed), []
 
     def measure(name, call):
-        result, seconds = timed(call)
-        rows.append({"call": name, "rows": n, "CPU s": seconds, "peak MB so far": peak_megabytes()})
+        result, seconds = on_the_clock(call)
+        rows.append(
+            {"call": name, "rows": n, "clock s": seconds, "peak MB so far": peak_megabytes()}
+        )
         return result
 
     def thinned(most):
@@ -84,18 +92,24 @@ def result_costs(n, draws, chains, seed):
         plt.gcf().canvas.draw()
         plt.close()
 
-    options = {"tune": draws, "chains": chains, "cores": 1, "random_seed": seed, "quiet": True}
+    options = {"tune": draws, "chains": chains, "random_seed": seed, "quiet": True}
     name = f"sample, {chains} chains of {draws} + {draws}"
     trace = measure(name, lambda: pms.sample(draws, model=model, **options))
     report = measure("diagnose", lambda: pms.diagnose(trace))
-    print(f"{n:,} rows: largest R-hat {report.table['r_hat'].max():.3f}")
+    workers = peak_megabytes(resource.RUSAGE_CHILDREN)
+    print(f"{n:,} rows: largest R-hat {report.table['r_hat'].max():.3f}, {workers} MB a worker")
     for function in (pms.match_probabilities, pms.mismatch_probabilities, pms.best_match):
         measure(function.__name__, partial(function, trace))
     file = pd.DataFrame({"x": np.arange(n)})
     measure("relink, 5 copies", lambda: pms.relink(trace, file, file))
     measure("check_misfit", lambda: pms.check_misfit(trace, model))
     predict = partial(pm.sample_posterior_predictive, var_names=["y"], progressbar=False)
-    measure("posterior predictive, 20 draws", lambda: predict(thinned(20), model))
+    few = thinned(20)
+    predicted = measure("posterior predictive, 20 draws", lambda: predict(few, model))
+    last = {name: each.values[-1, -1] for name, each in few["posterior"].data_vars.items()}
+    mean = (model.covariates @ last["beta"])[last["perm"]]
+    errors = (predicted["posterior_predictive"]["y"].values[-1, -1] - mean) / last["sigma"]
+    print(f"Predictions less their draw's mean, over its sigma: sd {errors.std():.4f}")
     if n <= 1000:
         log_likelihood = partial(pms.compute_log_likelihood, progressbar=False)
         measure("compute_log_likelihood, 20 draws", lambda: log_likelihood(thinned(20), model))
@@ -122,12 +136,11 @@ def main(argv=None):
     options, _ = parser.parse_known_args(argv)
     seed, quick = options.seed, options.quick
     sizes = [800] if quick else [10**3, 10**5, 10**6]
-    costs = [
-        row for case in PRIORS[: 1 if quick else None] for row in prior_costs(case, sizes, seed)
-    ]
+    cases = PRIORS[: 1 if quick else None]
+    costs = [row for case in cases for row in in_new_process(prior_costs, case, sizes, seed)]
     print_table("Priors", costs, digits=2)
     fits = [
-        (case, n, seed, 4) for case in ("learned rate", "Poisson, learned rate") for n in sizes[:2]
+        (case, n, seed, 6) for case in ("learned rate", "Poisson, learned rate") for n in sizes[:2]
     ]
     fits += [("learned rate", 10**7, seed, 1)] * options.large
     print_table(
@@ -135,8 +148,8 @@ def main(argv=None):
         [in_new_process(mcem_costs, *each) for each in fits[: 1 if quick else None]],
         digits=2,
     )
-    files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 200, 2)]
-    for each in files + [(10**6, 100, 2)] * options.large:
+    files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 500, 4)]
+    for each in files + [(10**6, 500, 4)] * options.large:
         print_table("Results", in_new_process(result_costs, *each, seed), digits=2)
 
 

@@ -50,7 +50,7 @@ def build(case, n, seed):
     noise = rng.standard_t(4, n) if case == "StudentT" else rng.normal(size=mean.shape)
     y = mean + noise * (0.1 if case == "noise 0.1" else 1)
     with pm.Model() as model:
-        model.truth = beta
+        model.truth, model.covariates = beta, X
         slopes = pm.Normal("beta", 0, 5, shape=shape)
         if "Poisson" in case:
             pm.Poisson("y", pt.exp(X @ slopes)[prior()], observed=rng.poisson(np.exp(mean)))

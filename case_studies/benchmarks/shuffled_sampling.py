@@ -14,8 +14,8 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from report import print_table
 from shuffled_models import build
-from structure_measures import print_table
 
 import pm_shuffle as pms
 
@@ -29,7 +29,7 @@ def rates(model, draws, seed, **options):
     """Effective draws per second of beta (the mean over its entries), and of the mismatch count."""
     stamps = []
     trace = pm.sample(
-        draws, tune=min(draws, 400), chains=1, model=model, random_seed=seed, var_names=["beta"],
+        draws, tune=min(draws, 1000), chains=1, model=model, random_seed=seed, var_names=["beta"],
         nuts_sampler="pymc", quiet=True, compute_convergence_checks=False,
         callback=lambda trace, draw: stamps.append(time.process_time()), **options,
     )  # fmt: skip
@@ -45,7 +45,10 @@ def comparisons(sizes, draws, seed):
 
     def row(case, peer, n):
         for each in {(case, n), (peer, n)} - set(known):
-            known[each] = rates(build(*each, seed), draws // 4 if n > 10**4 else draws, seed)
+            model = build(*each, seed)
+            # Ours searches for its start. From afar, a peer's NUTS can end badly tuned.
+            start = {} if "perm" in model.named_vars else {"beta": model.truth, "sigma": 1.0}
+            known[each] = rates(model, draws // 4 if n > 10**4 else draws, seed, initvals=start)
         ours, theirs = known[case, n]["beta"], known[peer, n]["beta"]
         return {"model": case, "against": peer, "rows": n, "ours": ours, "theirs": theirs}
 
@@ -58,7 +61,7 @@ def comparisons(sizes, draws, seed):
     with build("base", middle, seed) as model:
         start = pms.mcem(random_seed=seed, progressbar=False).initvals
         blind = rates(
-            model, 5 * draws, seed, step=pms.PermutationStep(moves="blind"), initvals=start
+            model, 5 * draws // 2, seed, step=pms.PermutationStep(moves="blind"), initvals=start
         )
     counts = {"ours": known["base", middle]["count"], "theirs": blind["count"]}
     rows.append(
@@ -107,7 +110,7 @@ def main(argv=None):
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     options, _ = parser.parse_known_args(argv)
-    sizes, draws = ([400], 50) if options.quick else ([10**3, 10**4, 10**5], 2000)
+    sizes, draws = ([400], 50) if options.quick else ([10**3, 10**4, 10**5], 4000)
     print_table("Effective draws per CPU second", comparisons(sizes, draws, options.seed), digits=2)
     if not options.quick:
         print_table("CPU seconds to the first draw", set_up_times(), digits=1)

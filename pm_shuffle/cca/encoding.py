@@ -98,16 +98,6 @@ class Encoding:
         codes = [*(known[_key(value)] for value in values), NO_ANSWER]
         return np.array(codes, dtype=np.int8)[positions]
 
-    def decode(self, codes: np.ndarray) -> pd.DataFrame:
-        """Return rows of codes as a table of ordered categoricals with the user's labels."""
-        columns = zip(self.levels.items(), np.asarray(codes).T, strict=True)
-        return pd.DataFrame(
-            {
-                item: pd.Categorical.from_codes(column, levels, ordered=True)
-                for (item, levels), column in columns
-            }
-        )
-
     def to_json(self) -> list[dict[str, Any]]:
         """Return lists and dicts that ``json.dump`` can write."""
         return [

@@ -13,9 +13,8 @@ from pm_shuffle.cca.graph import ItemGraph
 from pm_shuffle.cca.identification import unidentified_edges
 from pm_shuffle.cca.pair_likelihood import calibrated_arrays, composite_arrays
 from pm_shuffle.cca.pair_statistics import PairStatistics
-from pm_shuffle.cca.pair_tables import PairTables, check_size
+from pm_shuffle.cca.pair_tables import PairTables, check_graph_size
 from pm_shuffle.cca.rows import MemoryRows, Rows, read_rows
-from pm_shuffle.cca.search.learn import MAX_FACTORS
 
 _NUMBERS = count()
 
@@ -29,9 +28,7 @@ class PairData:
     @classmethod
     def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairData":
         """Read a table with the options of `read_rows`."""
-        check_size(len(graph.items))
-        if len(graph.factors) > MAX_FACTORS:
-            raise ValueError(f"graph has {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
+        check_graph_size(graph)
         return cls(read_rows(data, graph.items, **options))
 
     def with_sizes(self, sizes: np.ndarray) -> "PairData":

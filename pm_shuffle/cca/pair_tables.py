@@ -11,10 +11,18 @@ from pm_shuffle.cca.graph import ItemGraph
 from pm_shuffle.cca.rows import Rows
 
 MAX_PAIRWISE_ITEMS = 300
+MAX_FACTORS = 40
 MAX_PAIR_CELLS = 5_000_000
 
 # Two items are copies if they never disagree over this many nats of answers.
 _COPY_EVIDENCE = 15.0
+
+
+def check_graph_size(graph: ItemGraph) -> None:
+    """Refuse too many items or factors, before any data are read."""
+    check_size(len(graph.items))
+    if len(graph.factors) > MAX_FACTORS:
+        raise ValueError(f"There are {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
 
 
 def check_size(n_items: int, n_categories: int = 2) -> None:

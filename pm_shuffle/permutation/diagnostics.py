@@ -117,7 +117,8 @@ def _worst(values: np.ndarray) -> tuple[float, float]:
 
 
 def _best_chain(stats: xr.Dataset) -> str:
-    if "lp" not in stats or stats["lp"].ndim != 2:
+    # Beside another step, PyMC's NUTS records 0 as `lp`. Its energy is intact.
+    if "energy" not in stats or stats["energy"].ndim != 2:
         return ""
-    means = ", ".join(f"{each:.0f}" for each in stats["lp"].mean("draw").values)
-    return f" Their mean log densities are {means}."
+    means = ", ".join(f"{-each:.0f}" for each in stats["energy"].mean("draw").values)
+    return f" Their mean log densities, up to one constant, are {means}."

@@ -101,7 +101,8 @@ def plot_mismatch_count(
 def plot_history(fit: MCEMResult, *, ax: Any = None) -> Any:
     """Two panels: the ten parameters that moved most, and MCEM's step and Monte Carlo error."""
     (left, right), history = _axes(ax, 2), fit.history
-    errors = fit.summary()["standard_error"].reindex(history.columns[3:])
+    errors = fit.summary()["standard_error"].rename({x: f"{x}_" for x in history.columns[:3]})
+    errors = errors.reindex(history.columns[3:])
     scaled = bool((errors > 0).any())
     paths = (history - history.iloc[-1])[errors.index] / (errors.where(errors > 0) if scaled else 1)
     names = paths.abs().max().nlargest(_MOST_LINES).index

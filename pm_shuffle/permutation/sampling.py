@@ -1,6 +1,7 @@
 """`pm.sample` for large files, with chains on this machine or on an executor."""
 
 import logging
+import multiprocessing as mp
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from threading import Lock
@@ -18,7 +19,7 @@ from pm_shuffle.permutation.arrays.store import PairingStore
 from pm_shuffle.permutation.comparison import compute_log_likelihood
 from pm_shuffle.permutation.diagnostics import diagnose
 from pm_shuffle.permutation.graph.compiled import compile_model, free_pairings
-from pm_shuffle.permutation.step import PermutationStep
+from pm_shuffle.permutation.step import LARGE, PermutationStep
 from pm_shuffle.permutation.traces import from_groups, groups_of, stored_variable
 
 _log = logging.getLogger("pymc")
@@ -61,6 +62,8 @@ def sample(draws: int = 1000, *, executor: Any = None, **kwargs: Any) -> Any:
         "log_likelihood", False
     )
     if executor is None:
+        if kwargs.get("cores") is None and _has_idle_core(model):
+            kwargs["cores"] = 2
         groups, stores = _run(model, draws, kwargs)
     else:
         groups, stores = _run_on(executor, model, draws, kwargs)
@@ -78,6 +81,14 @@ def sample(draws: int = 1000, *, executor: Any = None, **kwargs: Any) -> Any:
     for problem in diagnose(trace).problems if check and not kwargs.get("quiet") else ():
         _log.warning(problem)
     return trace
+
+
+def _has_idle_core(model: pm.Model) -> bool:
+    """PyMC takes half of the processors, which leaves one chain at a time on a small machine."""
+    large = any(each.owner.op.structure.n >= LARGE for each in free_pairings(model))
+    # Other ways to start a process would run an unguarded script again.
+    forks = (mp.get_start_method(allow_none=True) or mp.get_all_start_methods()[0]) == "fork"
+    return large and forks and not mp.current_process().daemon and mp.cpu_count() in (2, 3)
 
 
 def _choose_variables(

@@ -107,7 +107,9 @@ def test_a_wrong_separator_is_suggested():
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.permutations(ITEMS), st.integers(0, 3), st.sampled_from([float, object, "Int8", str]))
-def test_decoding_returns_the_answers(order, origin, dtype):
+def test_codes_and_levels_give_back_the_answers(order, origin, dtype):
     table = CLEAN + origin
     answers = read_answers(table[order].astype(dtype), ITEMS)
-    pd.testing.assert_frame_equal(answers.encoding.decode(answers.codes).astype(float), table)
+    for item, codes in zip(ITEMS, answers.codes.T, strict=True):
+        levels = np.append(answers.encoding.levels[item], np.nan)
+        np.testing.assert_array_equal(levels[codes], table[item])

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
 from pm_shuffle import ItemGraph, PairwiseCCA, cca_model
 from pm_shuffle.cca.simulation import draw_correlated
@@ -91,6 +92,22 @@ class TestWithoutSampling:
         assert slope.mean() == pytest.approx(0, abs=4 * 1.5 / np.sqrt(slope.size))
         assert slope.std() == pytest.approx(1.5, rel=4 / np.sqrt(2 * slope.size))
         assert dependence.std() == pytest.approx(10, rel=4 / np.sqrt(2 * dependence.size))
+
+    def test_whitening_the_factors_keeps_their_normal_prior(self):
+        model, rng = cca_model(draw(60), GRAPH, likelihood="exact"), np.random.default_rng(0)
+        point = {name: x + rng.normal(size=x.shape) for name, x in model.initial_point().items()}
+        variables = model.replace_rvs_by_values([model["latent"], model["corr"]])
+        values = model.compile_fn(variables, inputs=model.value_vars, on_unused_input="ignore")
+        latent, corr = values(point)
+        # The transform is linear and the same for every row, so differences give its Jacobian.
+        shifted = [point["latent_whitened__"] + shift for shift in np.eye(2)]
+        steps = [values(point | {"latent_whitened__": each})[0][0] - latent[0] for each in shifted]
+        expected = stats.multivariate_normal(cov=corr).logpdf(latent).sum()
+        expected += 60 * np.linalg.slogdet(steps)[1]
+        assert model.compile_logp(model["latent"])(point) == pytest.approx(expected)
+        drawn, corr = pm.draw([model["latent"], model["corr"]], 100, random_seed=0)
+        errors = drawn.prod(axis=2).mean(axis=1) - corr[:, 0, 1]
+        assert errors.std() < 1.5 * np.sqrt(2 / 60)
 
     def test_a_reverse_keyed_item_changes_only_its_own_signs(self):
         answers = draw(2000)

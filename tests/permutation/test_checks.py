@@ -41,6 +41,17 @@ def test_chains_that_hold_other_links_are_reported():
     assert "different modes" in pms.diagnose(still_trace(change)).problems[0]
 
 
+def test_chains_in_different_modes_are_ranked_by_their_density(line):
+    groups = groups_of(line["trace"])
+    groups["posterior"] = groups["posterior"].assign(slope=lambda x: x.slope + x.chain)
+    first, _ = pms.diagnose(from_groups(groups)).problems[0].split(" are ")[1].split(", ")
+    logp = line["model"].compile_logp(mode="FAST_COMPILE")
+    drawn = line["trace"]["posterior"].isel(chain=0, draw=-1)
+    point = {"slope": drawn.slope, "perm": drawn.perm, "sigma_log__": np.log(drawn.sigma)}
+    point["rate_logodds__"] = special.logit(drawn.rate)
+    assert float(first) == pytest.approx(logp({k: x.values for k, x in point.items()}), rel=0.5)
+
+
 def test_a_healthy_trace_has_no_modes(line):
     assert pms.diagnose(line["trace"]).table["r_hat"].max() < 1.05
 

@@ -8,6 +8,8 @@ import pytest
 from scipy import optimize, special
 
 import pm_shuffle as pms
+from pm_shuffle.permutation.em import expectation
+from pm_shuffle.permutation.em.expectation import TWO_LANES
 from tests.permutation.models import QUIET, block_terms, line_model, shuffled_line
 from tests.permutation.reference import all_pairings
 
@@ -30,7 +32,7 @@ def exact_maximum(function, start):
     return best, np.sqrt(np.diag(np.linalg.inv(-np.array(hessian) / 4e-6)))
 
 
-@pytest.mark.parametrize(("blocks", "tolerance"), [(40, 0.05), (5000, 0.2)])
+@pytest.mark.parametrize(("blocks", "tolerance"), [(40, 0.05), (TWO_LANES // 4, 0.2)])
 def test_estimates_and_errors_match_the_exact_likelihood(blocks, tolerance):
     rng, labels = np.random.default_rng(0), np.arange(4 * blocks) // 4
     x = rng.normal(size=4 * blocks)
@@ -85,6 +87,28 @@ def test_a_fit_feeds_the_results_the_sampler_and_arviz(line):
     assert summary["sd"].item() == pytest.approx(found.standard_errors["slope"], rel=0.15)
     trace = pm.sample(20, tune=20, chains=1, model=line["model"], initvals=found.initvals, **QUIET)
     assert abs(trace["posterior"]["slope"] - found.params["slope"]).max() < 0.7
+
+
+def test_two_threads_agree_with_one_and_repeat_for_a_seed(monkeypatch):
+    x, y, _ = shuffled_line(2000, rate=0.6)  # so much is missing that both lanes probe
+    model = line_model(x, y)
+    alone = fit(model, tolerance=0.1)
+    monkeypatch.setattr(expectation, "TWO_LANES", 2000)
+    found = fit(model, tolerance=0.1)
+    assert found.history.equals(fit(model, tolerance=0.1).history)
+    for name, error in alone.standard_errors.items():
+        assert 0 < abs(found.params[name] - alone.params[name]) < 4 * np.sqrt(2) * 0.1 * error
+        assert found.standard_errors[name] == pytest.approx(error, rel=0.25)
+
+
+def test_a_parameter_does_not_overwrite_a_column_of_the_history():
+    x, y, _ = shuffled_line(50)
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", 50, mismatch_rate=0.2)
+        pm.Normal("y", (pm.Flat("step") * x)[perm], observed=y)
+        found = fit()
+    assert found.history["step_"].iloc[-1] == found.params["step"] > 2
+    assert found.history["step"].iloc[-1] < 1
 
 
 def test_it_says_when_it_has_not_converged(line, caplog):

@@ -14,7 +14,7 @@ from pm_shuffle.cca.encoding import Declared
 from pm_shuffle.cca.graph import ItemGraph
 from pm_shuffle.cca.pair_fit import fit_graph
 from pm_shuffle.cca.pair_statistics import PairStatistics
-from pm_shuffle.cca.pair_tables import PairTables, check_size
+from pm_shuffle.cca.pair_tables import PairTables, check_graph_size
 from pm_shuffle.cca.rows import is_dask, read_rows
 from pm_shuffle.cca.search.final_fit import final_fit
 from pm_shuffle.cca.search.greedy import latent_search, pairwise_search, single_shot_search
@@ -23,8 +23,6 @@ from pm_shuffle.cca.search.posterior import posterior_search
 from pm_shuffle.cca.search.problem import Outcome, Problem
 from pm_shuffle.cca.search.result import StructureFit
 from pm_shuffle.cca.simulation import check_family
-
-MAX_FACTORS = 40
 
 _SEARCHES = {
     "posterior": posterior_search,
@@ -125,9 +123,7 @@ def learn_structure(
 def _check_settings(
     graph: ItemGraph, method: str, family: str, max_edges: Any, min_effect: Any
 ) -> None:
-    check_size(len(graph.items))
-    if len(graph.factors) > MAX_FACTORS:
-        raise ValueError(f"factors has {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
+    check_graph_size(graph)
     if method not in list(_SEARCHES):
         raise ValueError(f"method must be one of {list(_SEARCHES)}, not {method!r}.")
     check_family(family)

@@ -82,4 +82,11 @@ def matching_size(
 ) -> float:
     """The expected number of links under a matching's prior."""
     weights, none = row_weights(indptr, scores, 0.0)
-    return float(propagate(indptr, columns, weights, none, width, 1.0, bids, 200, 1e-3)[1].sum())
+    size = -np.inf
+    # In a large file some row is always unsettled, long after the total has stopped changing.
+    for _ in range(40):
+        linked = propagate(indptr, columns, weights, none, width, 1.0, bids, 5, 0.0)[1]
+        size, before = float(linked.sum()), size
+        if abs(size - before) <= 1e-4 * size:
+            break
+    return size

@@ -10,8 +10,7 @@ from scipy.sparse import csgraph
 from pm_shuffle.permutation.arrays import assignment
 from pm_shuffle.permutation.arrays.kernels import compiled
 from pm_shuffle.permutation.arrays.likelihood import Likelihood, log_densities
-from pm_shuffle.permutation.arrays.scores import Scores, candidates, log_weight
-from pm_shuffle.permutation.arrays.sweep import candidate_counts
+from pm_shuffle.permutation.arrays.scores import Scores, candidate_counts, candidates, log_weight
 
 MOST_PAIRS = 25_000_000
 

@@ -50,7 +50,7 @@ def listed_column(scores: Scores, row: int, position: int) -> int:
 @inline
 def look_up(scores: Scores, row: int, column: int) -> tuple[float, int]:
     """A pair's score, and which of the three tiers gave it."""
-    row, column = np.int64(row), np.int64(column)
+    row, column = int(np.int64(row)), int(np.int64(column))  # a batch's are unsigned
     if len(scores.indptr):
         low, size = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
         while size > 1:  # a binary search with no branch on the data
@@ -89,6 +89,15 @@ def candidates(
             columns[t] = scores.members[first + t]
             weights[t] = scale(own_gamma, look_up(scores, row, columns[t])[0])
     return end - first
+
+
+def candidate_counts(scores: Scores) -> np.ndarray:
+    """At most how many columns `candidates` gives each row."""
+    if len(scores.indptr):
+        return np.diff(scores.indptr)
+    if scores.inside == scores.outside:
+        return np.full(len(scores.block), len(scores.values))
+    return np.diff(scores.starts)[scores.block]
 
 
 @compiled

@@ -150,8 +150,10 @@ class Structure:
         drawn = np.empty((count, self.n), np.int32)
         if self.why_inexact:
             sweeper, pairing = Sweeper(self.scores), self.reference
+            # Pairs outside a band or a table arise one from another, and so build up slowly.
+            slower = 1 if self.scores.outside == -np.inf else 4
             for t in range(count):
-                for _ in range(_THINNING if t else _BURN_IN):
+                for _ in range(slower * (_THINNING if t else _BURN_IN)):
                     pairing = sweeper.sweep(pairing, gamma, FLAT, rng, tune=t == 0).pairing
                 drawn[t] = pairing
         rows, columns, packed, sizes = self._packed

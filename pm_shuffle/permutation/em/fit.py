@@ -93,6 +93,7 @@ def mcem(
         chain = _start_chain(compiled, point, given, method, rng)
         x = chain.parameters.layout.pack(chain.point)
         if method == "mcem":
+            chain.add_twin()
             loop = iterations.accelerated(chain, x, tolerance)
         else:
             loop = iterations.plain(chain, x, method, draws=20)
@@ -197,7 +198,9 @@ def _result(
     for each in done:
         params = normal.constrain(each.x)
         progress = {"draws": each.draws, "step": each.step, "monte_carlo_error": each.error}
-        history.append(progress | flatten({name: params[name] for name in free}, *labels))
+        values = flatten({name: params[name] for name in free}, *labels)
+        history.append([*progress.values(), *values.values()])
+    index = pd.RangeIndex(1, len(done) + 1, name="iteration")
     facts: dict[str, Any] = {}
     for name, conditional in compiled.conditionals.items():
         facts |= prior_facts(name, conditional.structure)
@@ -205,7 +208,9 @@ def _result(
         params,
         normal.standard_errors(),
         bool(last.converged),
-        pd.DataFrame(history, pd.RangeIndex(1, len(done) + 1, name="iteration")),
+        pd.DataFrame(
+            history, index, [*progress, *(f"{x}_" if x in progress else x for x in values)]
+        ),
         {name: params[name] for name in free} | {name: chain.point[name] for name in chain.stores},
         chain.stores,
         facts,

@@ -91,13 +91,12 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
         draws = min(draws, len(scores))
         if 4 * draws * length**2 > len(scores) or missing[k] > 0.9:  # else too short to do better
             probes.append(_Probe(k, length, burn, draws))
-    home, cost = dict(chain.point), 2 * sum(each.burn + each.draws for each in probes)
+    cost = 2 * sum(each.burn + each.draws for each in probes)
     if len(probes) > _FEW and cost > _WALK:
         matrix, floor = _from_walk(chain, x, basis), _LEAST_OBSERVED
     else:
         matrix = _from_probes(chain, x, basis, np.diag(1 - missing), probes)
         floor = max(0.2 * precision * math.sqrt(len(probes)), _LEAST_OBSERVED)
-    chain.point = home
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
     return Information(x, basis @ directions, observed, _reach(chain, observed), floor)
 
@@ -106,12 +105,8 @@ def _from_probes(
     chain: Chain, x: np.ndarray, basis: np.ndarray, matrix: np.ndarray, probes: list[_Probe]
 ) -> np.ndarray:
     """Replace the probed rows and columns of Louis's matrix."""
-    home = dict(chain.point)
     for k, length, burn, draws in probes:
-        ends = []
-        for sign in (1, -1):
-            chain.point = dict(home)
-            ends.append(chain.scores(x + sign * length * basis[:, k], burn, draws).mean(axis=0))
+        ends = chain.visit([x + length * basis[:, k], x - length * basis[:, k]], burn, draws)
         matrix[:, k] = (ends[1] - ends[0]) @ basis / (2 * length)
     probed = np.isin(np.arange(len(x)), [each.direction for each in probes])
     matrix[np.ix_(probed, ~probed)] = matrix[np.ix_(~probed, probed)].T
@@ -121,7 +116,8 @@ def _from_probes(
 def _from_walk(chain: Chain, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Redraw x from its normal approximation given each pairing. Its covariance is the inverse."""
     path = np.zeros((max(_WALK, 20 * len(x)), len(x)))
-    for t in range(1, len(path)):
-        score = chain.scores(x + basis @ path[t - 1], 0, 1)[0] @ basis
-        path[t] = path[t - 1] + np.nan_to_num(score).clip(-5, 5) + chain.rng.normal(size=len(x))
+    with chain.excursion():
+        for t in range(1, len(path)):
+            score = np.nan_to_num(chain.scores(x + basis @ path[t - 1], 0, 1)[0] @ basis)
+            path[t] = path[t - 1] + score.clip(-5, 5) + chain.rng.normal(size=len(x))
     return np.linalg.inv(np.cov(path[100:], rowvar=False))

@@ -25,6 +25,42 @@ class Iteration(NamedTuple):
     root: np.ndarray  # of the covariance of x; NaN where there is none
 
 
+class _Estimate:
+    """Newton's steps under one measurement of the information, averaged once they settle.
+
+    Lengths along its basis are in standard errors.
+    """
+
+    def __init__(self, known: Information, last: np.ndarray) -> None:
+        self.known, self.last = known, last  # the last move of x
+        self.unit = np.sqrt(np.maximum(known.observed, 1e-3))
+        self.axes = known.basis / self.unit
+        self.variance = np.full(len(last), 1e12)  # of x, by Monte Carlo
+        self.damping = 1.0
+
+    def by_parameter(self, variances: np.ndarray) -> float:
+        """The largest of the parameters' variances, given those along the basis."""
+        return float((self.axes**2 @ variances / (self.axes**2).sum(axis=1)).max())
+
+    def agrees(self, step: np.ndarray, noise: np.ndarray, goal: float) -> bool:
+        surprise = (step**2 / (noise + self.variance + goal**2 / 4)).sum()
+        return bool(surprise < stats.chi2.isf(0.005, len(step)) and abs(step).max() < 1.5)
+
+    def average(self, noise: np.ndarray) -> float:
+        """Return the share of the step to take."""
+        share = self.variance.sum() / (self.variance + noise).sum()
+        self.variance = share**2 * noise + (1 - share) ** 2 * self.variance
+        return share
+
+    def restart(self, step: np.ndarray, noise: np.ndarray, linear: float) -> float:
+        """Return the share of the step to take, which is less after a zigzag."""
+        self.damping *= 0.6 if step @ np.linalg.solve(self.axes, self.last) < 0 else 1
+        reach = 1 / max(1.0, abs(step / self.unit / self.known.reach).max())
+        share = self.damping * min(linear, reach)
+        self.variance = noise + ((1 - share) * step) ** 2
+        return share
+
+
 def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterator[Iteration]:
     """Newton's method on the expected complete-data score, whose zero is EM's fixed point.
 
@@ -33,61 +69,60 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
     """
     least = max(int(np.clip(6e5 / chain.rows, 30, 1000)), 3 * len(x))
     precision = min(0.1, 0.5 / math.sqrt(len(x)))  # errors in many directions add up
-    known: Information | None = None
-    budget, spent, arrived = min(2e6 / chain.rows, 8000), 0, False
-    draws, burn, failures, last = least, 4, 0, np.zeros(len(x))
+    budget = 0.0 if tolerance else min(2e6 / chain.rows, 8000)  # draws left for the fine goal
+    estimate, stale, arrived = None, True, False
+    draws, burn, failures = least, 4, 0
     while failures < _MOST_FAILURES:
-        if burn:  # x has moved
-            chain.forget_draws()
-        scores = chain.scores(x, burn, draws, keep=True)
-        if not np.isfinite(scores).all():
-            raise ValueError(
-                "The gradient of the model's logp is not finite. Try other `initvals`."
-            )
-        if known is None or known.distance(x) > 2:
-            known = information.measure(chain, x, scores, precision)
-            variance, damping = np.full(len(x), 1e12), 1.0
-        # From here on, lengths along the basis are in standard errors.
-        unit = np.sqrt(np.maximum(known.observed, 1e-3))
-        steps = known.newton(scores) * unit
+        scores = _expect(chain, x, burn, draws)
+        if estimate is None or stale or estimate.known.distance(x) > 2:
+            last = estimate.last if estimate else np.zeros(len(x))
+            estimate = _Estimate(information.measure(chain, x, scores, precision), last)
+        known, draws = estimate.known, len(scores)
+        budget -= draws
+        goal = tolerance or (_FINE if budget > 0 else _COARSE)
+        steps = known.newton(scores) * estimate.unit
         step, times = steps.mean(axis=0), correlation_time(steps)
-        noise, spent = steps.var(axis=0) * times + 1e-12, spent + draws
-        fresh = noise / draws + (precision * step) ** 2
-        goal = tolerance or (_FINE if spent < budget else _COARSE)
-        surprise = (step**2 / (fresh + variance + goal**2 / 4)).sum()
-        settled = surprise < stats.chi2.isf(0.005, len(x)) and abs(step).max() < 1.5
-        half = known.basis @ (step / unit / 2)
-        linear = information.linear_share(chain.objective(), x, half, known.basis)
-        settled = settled and (linear == 1 or abs(step).max() < goal)
-        if settled:
-            share = variance.sum() / (variance + fresh).sum()
-            variance = share**2 * fresh + (1 - share) ** 2 * variance
-        else:
-            damping *= 0.6 if step @ (np.linalg.solve(known.basis, last) * unit) < 0 else 1
-            share = damping * min(linear, 1 / max(1.0, abs(step / unit / known.reach).max()))
-            variance = fresh + ((1 - share) * step) ** 2
-        last = known.basis @ (share * step / unit)
-        x, weights = x + last, (known.basis / unit) ** 2
-        weights /= weights.sum(axis=1, keepdims=True)  # from directions to parameters
-        error = float(np.sqrt((weights @ variance).max()))
-        root = known.basis / unit * np.sqrt(1 + variance if known.observed.min() > 0 else np.nan)
+        per_draw = steps.var(axis=0) * times + 1e-12
+        noise = per_draw / draws + (precision * step) ** 2
+        linear = information.linear_share(
+            chain.objective(), x, estimate.axes @ step / 2, known.basis
+        )
+        settled = estimate.agrees(step, noise, goal) and (linear == 1 or abs(step).max() < goal)
+        step *= estimate.average(noise) if settled else estimate.restart(step, noise, linear)
+        estimate.last = estimate.axes @ step
+        x = x + estimate.last
+
+        error, is_maximum = (
+            estimate.by_parameter(estimate.variance) ** 0.5,
+            known.observed.min() > 0,
+        )
+        root = estimate.axes * np.sqrt(1 + estimate.variance if is_maximum else np.nan)
         # Standard errors should come from near the estimate. Once is enough to get there.
         far = settled and not arrived and known.distance(x) > 0.3
         arrived = arrived or settled
-        converged = settled and not far and error <= goal and known.observed.min() > 0
-        yield Iteration(x, draws, float(abs(share * step).max()), error, converged, root)
+        converged = settled and not far and error <= goal and is_maximum
+        yield Iteration(x, draws, float(abs(step).max()), error, converged, root)
 
         if settled:
-            more = (weights @ noise).max() * (1.1 / goal**2 - 1 / error**2)
-            more = min(more, budget - spent) if tolerance is None and spent < budget else more
+            more = estimate.by_parameter(per_draw) * (1.1 / goal**2 - 1 / error**2)
+            more = min(more, budget) if budget > 0 else more
             draws, burn = int(np.clip(more, least if far else least / 2, 10 * least)), 0
         else:
             draws, burn = min(max(draws * 5 // 4, least), 10 * least), math.ceil(1.5 * times.max())
+        # With little missing, measuring again is cheap.
+        stale = far or (linear < 1 and known.observed.min() > 0.7)
         # By chance the information can come out too small, or else this is no maximum.
-        if (settled and known.observed.min() <= 0) or damping < 0.2:
-            known, precision, failures, draws = None, precision * 0.7, failures + 1, 2 * least
-        elif far or (linear < 1 and known.observed.min() > 0.7):  # with little missing, it is cheap
-            known = None
+        if (settled and not is_maximum) or estimate.damping < 0.2:
+            stale, precision, failures, draws = True, precision * 0.7, failures + 1, 2 * least
+
+
+def _expect(chain: Chain, x: np.ndarray, burn: int, draws: int) -> np.ndarray:
+    if burn:  # x has moved
+        chain.forget_draws()
+    scores = chain.scores(x, burn, draws, keep=True)
+    if not np.isfinite(scores).all():
+        raise ValueError("The gradient of the model's logp is not finite. Try other `initvals`.")
+    return scores
 
 
 def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iteration]:

@@ -24,7 +24,8 @@ class MCEMResult:
     converged : bool
     history : pandas.DataFrame
         A row for each iteration: its `draws`, its largest `step` and `monte_carlo_error` in
-        standard errors, and each parameter after it.
+        standard errors, and each parameter after it. A parameter with one of those three names
+        gets a final underscore.
     initvals : dict
         The estimates and a drawn pairing, for `pm.sample(initvals=...)`.
     """

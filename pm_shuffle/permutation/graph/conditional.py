@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.arrays.sweep import Sweeper
 from pm_shuffle.permutation.graph.scorer import Point, PointFunction, Scorer
@@ -54,12 +55,12 @@ class Conditional:
         sweeper: Sweeper,
         rng: np.random.Generator,
         tune: bool,
-        reuse: bool = False,
+        scored: tuple[Likelihood, np.ndarray] | None = None,
     ) -> Sweep:
-        """With `reuse`, only this pairing has changed since the last sweep."""
+        """`scored` is the scorer's result at `point`, if it is at hand."""
         if self.scorer is None:
             return self._slow_sweep(point, sweeper, rng)
-        likelihood, gamma = self.scorer.last if reuse else self.scorer(point)
+        likelihood, gamma = scored or self.scorer(point)
         state = sweeper.sweep(point[self.name], gamma, likelihood, rng, tune)
         return Sweep(state.pairing, state.tally[0] / max(state.tally[1], 1), state.density)
 

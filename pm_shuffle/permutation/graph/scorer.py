@@ -83,16 +83,11 @@ class Scorer:
             for feature, value in zip(self.features, values, strict=True):
                 if chunk == 0 or feature.table == COLUMN:
                     self._fill(feature, value, chunk * self.n)
-        self.last = self.likelihood, gamma.copy()
-        return self.last
+        return self.likelihood, gamma.copy()
 
     def __getstate__(self) -> dict[str, Any]:
         """An address means nothing in another process."""
-        return {
-            k: v
-            for k, v in vars(self).items()
-            if k not in ("likelihood", "last", "tables", "chunks")
-        }
+        return {k: v for k, v in vars(self).items() if k not in ("likelihood", "tables", "chunks")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

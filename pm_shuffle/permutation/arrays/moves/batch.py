@@ -52,10 +52,21 @@ def prefetch(array: np.ndarray, index: int) -> None:
 
 
 @inline
-def add_swap(batch: Batch, t: int, row: int, column: int, other: int, other_column: int) -> None:
+def add_swap(
+    batch: Batch,
+    likelihood: Likelihood,
+    t: int,
+    row: int,
+    column: int,
+    other: int,
+    other_column: int,
+) -> None:
     """`row` and `other` would trade the columns that they hold."""
     batch.rows[2 * t], batch.columns[2 * t] = row, other_column
     batch.rows[2 * t + 1], batch.columns[2 * t + 1] = other, column
+    for k in range(2 * t, 2 * t + 2):
+        prefetch(likelihood.rows, batch.rows[k])
+        prefetch(likelihood.columns, batch.columns[k])
 
 
 @inline

@@ -28,11 +28,10 @@ from pm_shuffle.permutation.arrays.scores import Scores
 _FEW = 30  # displaced rows: with fewer, each accepted move would spoil much of its batch
 
 
-def padded_choices(pairing: np.ndarray, scores: Scores) -> np.ndarray:
+def padded_choices(before: np.ndarray, displaced: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """For each block, a number that its displaced rows will seldom reach, or else 0."""
-    sizes = np.diff(scores.starts)
-    displaced = np.bincount(scores.block[pairing != np.arange(len(pairing))], minlength=len(sizes))
-    padded = np.minimum(1.03 * displaced + 3 * np.sqrt(displaced), sizes)
+    wanted = 1.02 * displaced + 2 * np.sqrt(displaced)
+    padded = np.minimum(np.maximum(wanted, 0.9 * before + 0.1 * wanted), sizes)
     return np.where(displaced > _FEW, padded, 0).astype(np.int64)
 
 
@@ -78,12 +77,9 @@ def _screen(
         batch.rows[2 * t + 1] = other
         prefetch(state.pairing, other)
         prefetch(state.density, other)
-        prefetch(likelihood.rows, other)
     for t in range(len(rows)):
         row, other = np.uint32(rows[t]), batch.rows[2 * t + 1]
-        prefetch(likelihood.columns, state.pairing[row])
-        prefetch(likelihood.columns, state.pairing[other])
-        add_swap(batch, t, row, state.pairing[row], other, state.pairing[other])
+        add_swap(batch, likelihood, t, row, state.pairing[row], other, state.pairing[other])
     score_swaps(batch, likelihood, len(rows))
     log_choices = math.log(choices)
     for t in range(len(rows)):
@@ -115,10 +111,11 @@ def cycle_moves(
     likelihood: Likelihood,
     blocks: np.ndarray,
     padded: np.ndarray,
+    counts: np.ndarray,
     scratch: np.ndarray,
     batch: Batch,
 ) -> None:
-    """Visit each row of `blocks` once. `scratch` is 2 × n integers."""
+    """Visit each row of `blocks` once, and count each block's displaced rows in `counts`."""
     pool, position = scratch[0], scratch[1]
     for block in blocks:
         members = scores.members[scores.starts[block] : scores.starts[block + 1]]
@@ -160,3 +157,4 @@ def cycle_moves(
                         _place(pool, position, other if k else row, place)
                         displaced += 1 if entering else -1
             state.tally[1] += skipped
+        counts[block] = displaced

@@ -6,6 +6,7 @@ import numpy as np
 
 from pm_shuffle.permutation.arrays.kernels import compiled, inline
 from pm_shuffle.permutation.arrays.likelihood import Likelihood, score_pairs
+from pm_shuffle.permutation.arrays.scores import Scores
 
 FREE = -1
 
@@ -18,6 +19,15 @@ class State(NamedTuple):
     tally: np.ndarray  # proposals accepted, and made
     two_pairs: np.ndarray  # room for `score_two`
     two_scores: np.ndarray
+
+
+class Target(NamedTuple):
+    """What the moves of one sweep act on. These open every kernel's arguments."""
+
+    state: State
+    scores: Scores
+    gamma: np.ndarray
+    likelihood: Likelihood
 
 
 @compiled
