@@ -65,9 +65,11 @@ def latent_factors(
     scores = np.where(codes < 0, 0, means[np.arange(len(means)), codes])
     variance, answered = (mass * means**2).sum(axis=1), (codes >= 0).mean(axis=0)
 
-    shrink, exists = (1 + slope**2) ** -0.5, np.isfinite(thresholds)
-    moved = pt.where(exists, cutpoints, 0) * shrink[:, None] - np.where(exists, thresholds, 0)
-    shift = answered * (density[:, 1:-1] * np.diff(means) * moved).sum(axis=1)
+    # The scores move with the thresholds, here to first order.
+    shrink, (item, level) = (1 + slope**2) ** -0.5, np.nonzero(np.isfinite(thresholds))
+    moved = cutpoints[item, level] * shrink[item] - thresholds[item, level]
+    pull = (answered[:, None] * density[:, 1:-1] * np.diff(means))[item, level]
+    shift = pt.zeros(len(means))[item].inc(pull * moved)
 
     # The guess takes the scores as linear in the factors, with independent normal errors.
     loading, identity = slope * shrink, np.eye(len(graph.factors))

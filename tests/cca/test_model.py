@@ -105,6 +105,7 @@ class TestWithoutSampling:
         expected = stats.multivariate_normal(cov=corr).logpdf(latent).sum()
         expected += 60 * np.linalg.slogdet(steps)[1]
         assert model.compile_logp(model["latent"])(point) == pytest.approx(expected)
+        assert np.isfinite(model.compile_dlogp()(point)).all()
         drawn, corr = pm.draw([model["latent"], model["corr"]], 100, random_seed=0)
         errors = drawn.prod(axis=2).mean(axis=1) - corr[:, 0, 1]
         assert errors.std() < 1.5 * np.sqrt(2 / 60)
