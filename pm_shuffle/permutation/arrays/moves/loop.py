@@ -22,10 +22,12 @@ from pm_shuffle.permutation.arrays.kernels import (
     uniform,
 )
 from pm_shuffle.permutation.arrays.likelihood import Likelihood, score_pairs
+from pm_shuffle.permutation.arrays.moves.batch import prefetch
 from pm_shuffle.permutation.arrays.moves.state import FREE, State
 from pm_shuffle.permutation.arrays.scores import Scores, candidates
 
 _LEAST_CAP = 8
+_AHEAD = 8  # candidates whose holders are fetched while a row chooses
 
 
 class Scratch(NamedTuple):
@@ -81,16 +83,21 @@ def table_choices(
 
     Found all at once they cost a fifth as much, and a loop's step then only looks them up.
     """
-    weights = _log_choices(scores, gamma, likelihood, prices, rows)
+    weights = np.empty(len(rows))
+    _log_choices(scores, gamma, likelihood, prices, rows, weights)
     _accumulate(scores.indptr, np.exp(weights, out=weights))
     return weights
 
 
-@compiled
+@kernel
 def _log_choices(
-    scores: Scores, gamma: np.ndarray, likelihood: Likelihood, prices: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    logs = np.empty(len(rows))
+    scores: Scores,
+    gamma: np.ndarray,
+    likelihood: Likelihood,
+    prices: np.ndarray,
+    rows: np.ndarray,
+    logs: np.ndarray,
+) -> None:
     score_pairs(likelihood, rows, scores.indices, logs, len(rows))
     for row in range(len(scores.block)):
         own_gamma, largest = gamma[scores.level[row]], -np.inf
@@ -100,7 +107,6 @@ def _log_choices(
             largest = max(largest, logs[t])
         for t in places:
             logs[t] -= largest
-    return logs
 
 
 @kernel
@@ -141,6 +147,8 @@ def loops(
             work += 1
             if len(choices):
                 first, count = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
+                for t in range(np.uint64(first), np.uint64(first + min(count, _AHEAD))):
+                    prefetch(state.holder, scores.indices[t])
                 left, pick = uniform(state.stream) * choices[first + count - 1], 0
                 if not left > 0:
                     break
