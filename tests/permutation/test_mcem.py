@@ -51,6 +51,22 @@ def test_estimates_and_errors_match_the_exact_likelihood(blocks, tolerance):
         assert found.standard_errors[name] == pytest.approx(error, rel=0.15)
 
 
+@pytest.mark.slow
+def test_few_draws_of_a_large_file_do_not_shrink_the_standard_errors():
+    rng, n = np.random.default_rng(0), 20_000
+    X = rng.normal(size=(n, 8))
+    pairing = pm.draw(pms.HammingPermutation.dist(n, mismatch_rate=0.3), random_seed=rng)
+    y = X.sum(axis=1)[pairing] + rng.normal(size=n)
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", n, mismatch_rate=0.3)
+        pm.Normal("y", (X @ pm.Flat("beta", shape=8))[perm], 1, observed=y)
+        trace = pm.sample(2000, tune=300, chains=1, var_names=["beta"], random_seed=1, **QUIET)
+        fits = [pms.mcem(random_seed=seed, progressbar=False) for seed in range(8)]
+    errors = np.mean([each.standard_errors["beta"] for each in fits])
+    # The ratio's Monte Carlo error is 1%, and the standard errors allow 2% for their own fit's.
+    assert 0.98 < errors / trace["posterior"]["beta"].values[0].std(axis=0).mean() < 1.05
+
+
 def test_a_matching_is_fitted_to_its_exact_maximum():
     rng = np.random.default_rng(1)
     x, y, scores = (

@@ -34,14 +34,28 @@ class Information(NamedTuple):
     observed: np.ndarray
     reach: np.ndarray  # how far along each it holds
     floor: float  # smaller values of `observed` may be noise, and would give wild steps
+    unprobed: np.ndarray  # columns: the directions that rest on Louis's identity
+    missing: np.ndarray  # the variance of the scores along those
 
     def newton(self, scores: np.ndarray) -> np.ndarray:
         """Steps along the basis."""
         return scores @ self.basis / np.maximum(self.observed, self.floor)
 
-    def distance(self, x: np.ndarray) -> float:
+    def distance(self, first: np.ndarray, second: np.ndarray) -> float:
         """As a share of the reach."""
-        return float(abs(np.linalg.solve(self.basis, x - self.x) / self.reach).max())
+        return float(abs(np.linalg.solve(self.basis, first - second) / self.reach).max())
+
+    def covariance(self, deviations: np.ndarray) -> np.ndarray:
+        """The inverse along the basis, given all the scores so far. NaN if this is no maximum.
+
+        The directions left unprobed are those that looked best, partly by chance. Without the
+        later draws, their standard errors would be too small.
+        """
+        along, turn = deviations @ self.unprobed, np.linalg.solve(self.basis, self.unprobed)
+        change = np.diag(self.missing) - along.T @ along / len(along)
+        observed, directions = np.linalg.eigh(np.diag(self.observed) + turn @ change @ turn.T)
+        axes = directions / np.sqrt(np.maximum(observed, 1e-3))
+        return axes @ axes.T * (1 if min(observed.min(), self.observed.min()) > 0 else np.nan)
 
 
 def correlation_time(series: np.ndarray) -> np.ndarray:
@@ -52,6 +66,12 @@ def correlation_time(series: np.ndarray) -> np.ndarray:
     correlations = covariances / np.maximum(covariances[0], 1e-300)
     pairs = correlations[::2] + correlations[1::2]
     return np.maximum(2 * (pairs * np.cumprod(pairs > 0, axis=0)).sum(axis=0) - 1, 1.0)
+
+
+def deviations_of(scores: np.ndarray) -> np.ndarray:
+    """From their mean, widened for what the mean of a short chain takes from them."""
+    lost = min(float(correlation_time(scores).mean()) / len(scores), 0.25)
+    return (scores - scores.mean(axis=0)) / math.sqrt(1 - lost)
 
 
 def linear_share(
@@ -74,10 +94,10 @@ def _reach(chain: Chain, observed: np.ndarray) -> np.ndarray:
 
 
 def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -> Information:
-    """From the scores of the stored draws, to a relative error of `precision` in each direction."""
+    """From the scores' deviations, to a relative error of `precision` in each direction."""
     objective = chain.stored_objective(most=min(max(1, 10_000 // chain.rows), 200))
     root = optimise.inverse_root(optimise.curvature(objective, x))
-    missing, directions = np.linalg.eigh(np.atleast_2d(np.cov(scores @ root, rowvar=False)))
+    missing, directions = np.linalg.eigh(root.T @ (scores.T @ scores) @ root / len(scores))
     basis, missing = root @ directions, missing.clip(0)
     times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
     errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
@@ -92,24 +112,25 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
         if 4 * draws * length**2 > len(scores) or missing[k] > 0.9:  # else too short to do better
             probes.append(_Probe(k, length, burn, draws))
     cost = 2 * sum(each.burn + each.draws for each in probes)
+    left_alone = ~np.isin(np.arange(len(x)), [each.direction for each in probes])
     if len(probes) > _FEW and cost > _WALK:
-        matrix, floor = _from_walk(chain, x, basis), _LEAST_OBSERVED
+        matrix, floor, left_alone[:] = _from_walk(chain, x, basis), _LEAST_OBSERVED, False
     else:
         matrix = _from_probes(chain, x, basis, np.diag(1 - missing), probes)
+        matrix[np.ix_(~left_alone, left_alone)] = matrix[np.ix_(left_alone, ~left_alone)].T
         floor = max(0.2 * precision * math.sqrt(len(probes)), _LEAST_OBSERVED)
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
-    return Information(x, basis @ directions, observed, _reach(chain, observed), floor)
+    louis = basis[:, left_alone], missing[left_alone]
+    return Information(x, basis @ directions, observed, _reach(chain, observed), floor, *louis)
 
 
 def _from_probes(
     chain: Chain, x: np.ndarray, basis: np.ndarray, matrix: np.ndarray, probes: list[_Probe]
 ) -> np.ndarray:
-    """Replace the probed rows and columns of Louis's matrix."""
+    """Replace the probed columns of Louis's matrix."""
     for k, length, burn, draws in probes:
         ends = chain.visit([x + length * basis[:, k], x - length * basis[:, k]], burn, draws)
         matrix[:, k] = (ends[1] - ends[0]) @ basis / (2 * length)
-    probed = np.isin(np.arange(len(x)), [each.direction for each in probes])
-    matrix[np.ix_(probed, ~probed)] = matrix[np.ix_(~probed, probed)].T
     return matrix
 
 

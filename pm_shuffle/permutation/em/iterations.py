@@ -13,6 +13,7 @@ from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.information import Information, correlation_time
 
 _MOST_FAILURES = 3
+_NEAR = 0.3  # of the information's reach
 _FINE, _COARSE = 0.03, 0.3  # default tolerances: while draws are cheap, and at any cost
 
 
@@ -41,6 +42,13 @@ class _Estimate:
     def by_parameter(self, variances: np.ndarray) -> float:
         """The largest of the parameters' variances, given those along the basis."""
         return float((self.axes**2 @ variances / (self.axes**2).sum(axis=1)).max())
+
+    def root(self, deviations: np.ndarray) -> np.ndarray:
+        """Of the covariance of x, with its Monte Carlo error. NaN if this is no maximum."""
+        covariance = self.known.covariance(deviations) + np.diag(self.variance / self.unit**2)
+        if not np.isfinite(covariance).all():
+            return covariance * np.nan
+        return self.known.basis @ np.linalg.cholesky(covariance)
 
     def agrees(self, step: np.ndarray, noise: np.ndarray, goal: float) -> bool:
         surprise = (step**2 / (noise + self.variance + goal**2 / 4)).sum()
@@ -72,11 +80,16 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
     budget = 0.0 if tolerance else min(2e6 / chain.rows, 8000)  # draws left for the fine goal
     estimate, stale, arrived = None, True, False
     draws, burn, failures = least, 4, 0
+    batches: list[tuple[np.ndarray, np.ndarray]] = []  # x, and the scores' deviations there
     while failures < _MOST_FAILURES:
         scores = _expect(chain, x, burn, draws)
-        if estimate is None or stale or estimate.known.distance(x) > 2:
+        if estimate:
+            batches = [each for each in batches if estimate.known.distance(each[0], x) < _NEAR]
+        batches.append((x, information.deviations_of(scores)))
+        pooled = np.concatenate([each[1] for each in batches])
+        if estimate is None or stale or estimate.known.distance(estimate.known.x, x) > 2:
             last = estimate.last if estimate else np.zeros(len(x))
-            estimate = _Estimate(information.measure(chain, x, scores, precision), last)
+            estimate = _Estimate(information.measure(chain, x, pooled, precision), last)
         known, draws = estimate.known, len(scores)
         budget -= draws
         goal = tolerance or (_FINE if budget > 0 else _COARSE)
@@ -92,13 +105,10 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
         estimate.last = estimate.axes @ step
         x = x + estimate.last
 
-        error, is_maximum = (
-            estimate.by_parameter(estimate.variance) ** 0.5,
-            known.observed.min() > 0,
-        )
-        root = estimate.axes * np.sqrt(1 + estimate.variance if is_maximum else np.nan)
+        error, root = estimate.by_parameter(estimate.variance) ** 0.5, estimate.root(pooled)
+        is_maximum = bool(np.isfinite(root).all())
         # Standard errors should come from near the estimate. Once is enough to get there.
-        far = settled and not arrived and known.distance(x) > 0.3
+        far = settled and not arrived and known.distance(known.x, x) > _NEAR
         arrived = arrived or settled
         converged = settled and not far and error <= goal and is_maximum
         yield Iteration(x, draws, float(abs(step).max()), error, converged, root)
