@@ -4,7 +4,7 @@ import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from multiprocessing import get_context, set_start_method
 
 
 def timed(function, *args, **kwargs):
@@ -23,7 +23,12 @@ def peak_megabytes(who=resource.RUSAGE_SELF):
     return round(resource.getrusage(who).ru_maxrss / unit)
 
 
+def _forget_spawning():
+    """A spawned process would spawn its own workers too, unlike a user's script."""
+    set_start_method(None, force=True)
+
+
 def in_new_process(function, *args):
     """So that peak memory and compile times are the call's own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, get_context("spawn"), _forget_spawning) as pool:
         return pool.submit(function, *args).result()
