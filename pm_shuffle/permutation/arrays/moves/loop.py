@@ -83,21 +83,16 @@ def table_choices(
 
     Found all at once they cost a fifth as much, and a loop's step then only looks them up.
     """
-    weights = np.empty(len(rows))
-    _log_choices(scores, gamma, likelihood, prices, rows, weights)
+    weights = _log_choices(scores, gamma, likelihood, prices, rows)
     _accumulate(scores.indptr, np.exp(weights, out=weights))
     return weights
 
 
-@kernel
+@compiled
 def _log_choices(
-    scores: Scores,
-    gamma: np.ndarray,
-    likelihood: Likelihood,
-    prices: np.ndarray,
-    rows: np.ndarray,
-    logs: np.ndarray,
-) -> None:
+    scores: Scores, gamma: np.ndarray, likelihood: Likelihood, prices: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    logs = np.empty(len(rows))
     score_pairs(likelihood, rows, scores.indices, logs, len(rows))
     for row in range(len(scores.block)):
         own_gamma, largest = gamma[scores.level[row]], -np.inf
@@ -107,6 +102,7 @@ def _log_choices(
             largest = max(largest, logs[t])
         for t in places:
             logs[t] -= largest
+    return logs
 
 
 @kernel

@@ -31,11 +31,13 @@ class Target(NamedTuple):
 
 
 @compiled
-def _find_holders(pairing: np.ndarray, unmatched: int, holder: np.ndarray) -> None:
+def holders(pairing: np.ndarray, unmatched: int) -> np.ndarray:
+    holder = np.full(len(pairing) if unmatched < 0 else unmatched + 1, FREE, np.int32)
     for row in range(len(pairing)):
         holder[np.uint32(pairing[row])] = row
     if unmatched >= 0:
         holder[unmatched] = FREE
+    return holder
 
 
 @compiled
@@ -49,10 +51,7 @@ def new_state(
 ) -> State:
     """A state on a copy of `pairing`."""
     pairing = pairing.astype(np.int32)
-    # NumPy asks for huge pages and Numba does not, which shows in random access.
-    holder = np.full(len(pairing) if unmatched < 0 else unmatched + 1, FREE, np.int32)
-    _find_holders(pairing, unmatched, holder)
-    density = np.empty(len(pairing))
+    holder, density = holders(pairing, unmatched), np.empty(len(pairing))
     state = State(pairing, holder, density, stream, np.zeros(2), np.empty(4, np.int32), np.empty(2))
     rescore(state, likelihood)
     return state
