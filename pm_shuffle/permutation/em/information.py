@@ -97,7 +97,8 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
     """From the scores' deviations, to a relative error of `precision` in each direction."""
     objective = chain.stored_objective(most=min(max(1, 10_000 // chain.rows), 200))
     root = optimise.inverse_root(optimise.curvature(objective, x))
-    missing, directions = np.linalg.eigh(root.T @ (scores.T @ scores) @ root / len(scores))
+    white = scores @ root
+    missing, directions = np.linalg.eigh(white.T @ white / len(scores))
     basis, missing = root @ directions, missing.clip(0)
     times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
     errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
