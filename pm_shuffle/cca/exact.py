@@ -14,7 +14,7 @@ import math
 import numpy as np
 from numba import njit
 
-from pm_shuffle.cca.copula import frank_mean_density
+from pm_shuffle.cca.copula import frank_table
 from pm_shuffle.cca.elimination import Circuit
 from pm_shuffle.cca.probit import answer_bounds, normal_interval
 
@@ -51,7 +51,7 @@ def exact_logp(
     by_latent = np.zeros((len(row_weights), latent.shape[1]))
     by_slope, by_cutpoints = np.zeros(n_items), np.zeros(cutpoints.shape)
     by_dependence = np.zeros(n_edges)
-    work, by_table = np.zeros((n_items, 10)), np.zeros((4 * n_edges, 5))
+    work, by_table = np.zeros((n_items, 10)), np.zeros((4 * n_edges, 6))
     slots, by_slots = np.zeros(stages[-1, 1]), np.zeros(stages[-1, 1])
     scales = np.ones(len(stages))
 
@@ -133,15 +133,6 @@ def _item_gradient(
     return by_lower, by_upper
 
 
-@njit(cache=True, error_model="numpy", inline="always")
-def _span(work: np.ndarray, item: int, at: int, degree: int) -> tuple[float, float, float]:
-    """Return the ends and the weight of the span below an answer, or at it."""
-    if at:
-        return work[item, _LOW], work[item, _HIGH], 1.0
-    # An item's only draw cannot lie below its answer.
-    return 0.0, work[item, _LOW], work[item, _RATIO] if degree > 1 else 0.0
-
-
 @njit(cache=True, error_model="numpy")
 def _fill_tables(
     work: np.ndarray,
@@ -152,18 +143,17 @@ def _fill_tables(
     by_table: np.ndarray,
 ) -> None:
     """Write each edge's table into the slots, and keep the derivatives of its logarithm."""
-    for cell in range(len(by_table)):
-        edge = cell >> 2
+    for edge in range(len(edge_items)):
         first, second = edge_items[edge, 0], edge_items[edge, 1]
-        u1, u2, first_weight = _span(work, first, cell & 2, degree[first])
-        v1, v2, second_weight = _span(work, second, cell & 1, degree[second])
-        weight = first_weight * second_weight
-        if weight > 0:
-            result = frank_mean_density(u1, u2, v1, v2, dependence[edge])
-            weight *= result[0]
-            by_table[cell, 0], by_table[cell, 1], by_table[cell, 2] = result[1:4]
-            by_table[cell, 3], by_table[cell, 4] = result[4:]
-        slots[1 + len(work) + cell] = weight
+        # An item's only draw cannot lie below its answer.
+        first_below = work[first, _RATIO] if degree[first] > 1 else 0.0
+        second_below = work[second, _RATIO] if degree[second] > 1 else 0.0
+        weights = first_below * second_below, first_below, second_below, 1.0
+        u, v = (work[first, _LOW], work[first, _HIGH]), (work[second, _LOW], work[second, _HIGH])
+        frank_table(u, v, dependence[edge], weights, by_table, 4 * edge)
+        for cell in range(4):
+            density = by_table[4 * edge + cell, 0] if weights[cell] else 0.0
+            slots[1 + len(work) + 4 * edge + cell] = weights[cell] * density
 
 
 @njit(cache=True, error_model="numpy")
@@ -181,14 +171,14 @@ def _spread_tables(
         share = slots[1 + len(work) + cell] * by_slots[1 + len(work) + cell]
         if share == 0:
             continue
-        by_dependence[cell >> 2] += weight * share * by_table[cell, 4]
+        by_dependence[cell >> 2] += weight * share * by_table[cell, 5]
         for end in range(2):
             item = edge_items[cell >> 2, end]
             if cell & (2 >> end):
-                work[item, _BY_LOW] += share * by_table[cell, 2 * end]
-                work[item, _BY_HIGH] += share * by_table[cell, 2 * end + 1]
-            else:
                 work[item, _BY_LOW] += share * by_table[cell, 2 * end + 1]
+                work[item, _BY_HIGH] += share * by_table[cell, 2 * end + 2]
+            else:
+                work[item, _BY_LOW] += share * by_table[cell, 2 * end + 2]
                 work[item, _BY_LOG_RATIO] += share
 
 
