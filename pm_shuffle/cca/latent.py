@@ -14,8 +14,11 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor.variable import TensorVariable
 from scipy.stats import norm
 
-from pm_shuffle.cca.graph import ItemGraph
 from pm_shuffle.cca.pair_evidence import PairData
+from pm_shuffle.cca.pair_fit import PairFit
+
+# An edge's effect levels off on both sides, unequally: a sum of tanh(θ / width)^power follows it.
+_WIDTHS, _POWERS = np.array([4, 12, 4, 12]), np.array([1, 1, 2, 2])
 
 
 class Whitened(Transform):
@@ -49,14 +52,30 @@ def _logp(value: TensorVariable, root: TensorVariable, *_: Any) -> TensorVariabl
     return -squares / 2 - value.shape[-2] * per_row
 
 
+def _residual_correlation(fit: PairFit, dependence: TensorVariable) -> TensorVariable:
+    """Return, roughly, the correlation that each Frank edge gives to its items' residuals."""
+    model, shared = fit.model, fit.vector[: fit.model.n_shared]
+    pairs, grid = model.edge_pairs, np.linspace(-30, 30, 31)
+    misfits = np.array([model.misfit(np.append(shared, [t] * len(pairs)))[0][pairs] for t in grid])
+    added = (misfits - misfits[grid == 0]) / model.residual_scale(fit.vector)[pairs]
+    basis = np.tanh(grid[:, None] / _WIDTHS) ** _POWERS
+    weights = np.linalg.lstsq(basis, added, rcond=None)[0]
+    curve = (pt.tanh(dependence[:, None] / _WIDTHS) ** _POWERS * weights.T).sum(axis=1)
+    # Within this bound, the correlations always form a valid matrix together.
+    bound = model.graph.degree[model.graph.edge_items].prod(axis=1) ** -0.5
+    return pt.clip(curve, -bound, bound)
+
+
 def latent_factors(
-    graph: ItemGraph,
+    fit: PairFit,
     answers: PairData,
     root: TensorVariable,
     slope: TensorVariable,
     cutpoints: TensorVariable,
+    dependence: TensorVariable | None,
 ) -> TensorVariable:
     """Add ``latent`` to the model: normal rows, with ``root @ root.T`` as their correlations."""
+    graph = fit.model.graph
     # An answer's score is the mean of a standard normal response between its two thresholds.
     codes, thresholds = answers.codes, answers.statistics.thresholds
     ends = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
@@ -71,12 +90,17 @@ def latent_factors(
     pull = (answered[:, None] * density[:, 1:-1] * np.diff(means))[item, level]
     shift = pt.zeros(len(means))[item].inc(pull * moved)
 
-    # The guess takes the scores as linear in the factors, with independent normal errors.
-    loading, identity = slope * shrink, np.eye(len(graph.factors))
-    weights = (loading / (1 - variance * loading**2))[:, None] * identity[graph.item_factor]
-    information = (answered * variance * loading) @ weights
+    # The guess takes the scores as linear in the factors, with normal errors that edges link.
+    loading = (slope * shrink)[:, None] * np.eye(len(graph.factors))[graph.item_factor]
+    errors = pt.diag(1 / variance - 1 + shrink**2)
+    if dependence is not None:
+        first, second = graph.edge_items.T
+        linked = _residual_correlation(fit, dependence) * shrink[first] * shrink[second]
+        errors = errors[first, second].set(linked)[second, first].set(linked)
+    precision, seen = pt.linalg.inv(errors), np.sqrt(answered)[:, None] * loading
+    weights = precision @ loading / variance[:, None]
     unroot = pt.linalg.inv(root)
-    covariance = pt.linalg.inv(unroot.T @ unroot + identity * information)
+    covariance = pt.linalg.inv(unroot.T @ unroot + seen.T @ precision @ seen)
     weights = weights @ covariance
     return pm.CustomDist(
         "latent",

@@ -31,6 +31,10 @@ ETA = 2.0
 _SPREAD = 2.0
 # Beyond these sizes the likelihood of a slope, or of a Frank parameter, flattens.
 _SLOPE_UNIT, _FRANK_UNIT = 1.0, 4.0
+# One half would whiten the slopes and the edges each on their own, but a ridge runs through both.
+_MIXING_POWER = 0.75
+# No direction among standardised estimates is taken to have a smaller variance than this.
+_LEAST_VARIANCE = 0.01
 # A standardised loading above this, and within two standard errors of 1, is at the boundary.
 _HIGH_LOADING = 0.95
 
@@ -92,7 +96,7 @@ def cca_model(
     _warn_of_boundary(graph, fit.slope, errors["slope"])
 
     with pm.Model(coords=graph.coords | {"row": range(len(answers.codes))}) as model:
-        slope = _slope(graph, fit.slope, errors["slope"])
+        slope = _slope(fit, errors["slope"])
         parameters: dict[str, Any] = {"slope": slope, **_margins(graph, answers, slope)}
         if graph.edges:
             parameters["dependence"] = _dependence(fit, errors["dependence"])
@@ -107,7 +111,8 @@ def cca_model(
         else:
             parameters.pop("corr", None)
             cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
-            latent = latent_factors(graph, answers, root, slope, cutpoints)
+            dependence = parameters.get("dependence")
+            latent = latent_factors(fit, answers, root, slope, cutpoints, dependence)
             codes = pt.constant(answers.codes.astype("int32"), name="y")
             StructuredCCA("y", graph, latent=latent, observed=codes, **parameters)
     return model
@@ -127,12 +132,13 @@ def _normal(
     sd: float,
     start: np.ndarray,
     error: np.ndarray,
+    mixing: np.ndarray,
     unit: float,
     dims: str,
     sign: Any = None,
 ) -> TensorVariable:
     slope = np.minimum(np.hypot(unit, start), 3 * unit)  # Roughly the link's, at the start.
-    transform = Rescaled(_scale(error / slope), "stretch", unit, sign)
+    transform = Rescaled(mixing * _scale(error / slope), "stretch", unit, sign)
     return pm.CustomDist(
         name,
         0.0,
@@ -162,7 +168,22 @@ def _scale(error: np.ndarray) -> np.ndarray:
     return np.clip(_SPREAD * error, 1e-4, 0.7)
 
 
-def _slope(graph: ItemGraph, start: np.ndarray, error: np.ndarray) -> TensorVariable:
+def _mixing(fit: PairFit, part: slice) -> np.ndarray:
+    """Return a power of the correlation matrix of some estimates.
+
+    Edges inside a factor trade off against its slopes. That leaves a ridge, along which a sampler
+    with a diagonal metric creeps, unless each free number moves the parameters together.
+    """
+    if not fit.model.graph.edges:
+        return np.ones(1)
+    covariance = fit.covariance()[part, part]
+    sd = np.sqrt(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    return vectors * values.clip(_LEAST_VARIANCE) ** _MIXING_POWER @ vectors.T
+
+
+def _slope(fit: PairFit, error: np.ndarray) -> TensorVariable:
+    graph, start = fit.model.graph, fit.slope
     # The standardised loading over its error: unlike the slope's, this grows with the loading.
     clarity = np.abs(start) * (1 + start**2) / error
     sign = np.zeros(len(start))
@@ -170,7 +191,8 @@ def _slope(graph: ItemGraph, start: np.ndarray, error: np.ndarray) -> TensorVari
         anchor = np.argmax(np.where(graph.item_factor == factor, clarity, -1))
         sign[anchor] = -1 if start[anchor] < 0 else 1
     start = np.where(sign, sign * np.maximum(np.abs(start), 0.05), start)
-    return _normal("slope", SLOPE_SD, start, error, _SLOPE_UNIT, "item", sign)
+    mixing = _mixing(fit, slice(len(start)))
+    return _normal("slope", SLOPE_SD, start, error, mixing, _SLOPE_UNIT, "item", sign)
 
 
 def _margins(
@@ -200,7 +222,8 @@ def _correlation_root(graph: ItemGraph, corr: np.ndarray, error: np.ndarray) -> 
 def _dependence(fit: PairFit, error: np.ndarray) -> TensorVariable:
     graph, start = fit.model.graph, fit.dependence
     if fit.model.family == "frank":
-        return _normal("dependence", FRANK_SD, start, error, _FRANK_UNIT, "edge")
+        mixing = _mixing(fit, slice(fit.model.n_shared, None))
+        return _normal("dependence", FRANK_SD, start, error, mixing, _FRANK_UNIT, "edge")
     # A start must stay positive definite, so its rows move by less than the least eigenvalue.
     matrix = residual_correlation(graph.edge_items, graph.is_reversed, start)
     room = np.linalg.eigvalsh(matrix)[0] / graph.degree[graph.edge_items].max(axis=1)

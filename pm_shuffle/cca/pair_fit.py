@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -85,18 +86,26 @@ class PairFit:
         information = as_dense(jacobian.T @ self.precision.times(jacobian))
         return np.linalg.inv(information + self._prior_curvature())
 
+    @cached_property
+    def _meat(self) -> np.ndarray:
+        """The covariance of the thresholds, and then of the loss's gradient."""
+        weighted = self.precision.times(self.model.misfit(self.vector)[1])
+        return self.model.statistics.covariance(weighted.T)
+
+    def covariance(self) -> np.ndarray:
+        """Return the sandwich covariance of the vector."""
+        bread, own = self.bread(), slice(-len(self.vector), None)
+        return bread @ (self._meat[own, own] + self._prior_curvature()) @ bread
+
     def standard_errors(self) -> dict[str, np.ndarray]:
         """Return sandwich standard errors of slope, cutpoints, corr and dependence.
 
         Where the data say little, as about a large Frank parameter, they tend to the prior's.
         """
-        model, statistics, bread = self.model, self.model.statistics, self.bread()
-        weighted = self.precision.times(model.misfit(self.vector)[1])
-        meat = statistics.covariance(weighted.T)
+        model, statistics, bread, meat = self.model, self.model.statistics, self.bread(), self._meat
         item, level = np.nonzero(np.isfinite(statistics.thresholds))
         n = len(item)
-        error = np.sqrt(((bread @ (meat[n:, n:] + self._prior_curvature())) * bread).sum(axis=1))
-        of_loading, of_corr, of_dependence = model.split(error)
+        of_loading, of_corr, of_dependence = model.split(np.sqrt(self.covariance().diagonal()))
 
         # A cutpoint is a threshold times √(1 + slope²).
         stretch = np.sqrt(1 + self.slope**2)

@@ -37,7 +37,8 @@ _LINKS: dict[str, Any] = {
 class Rescaled(Transform):
     """The parameter is ``unit × link(scale × u)``, for a free vector u.
 
-    Where ``sign`` is ±1, a softplus before the link keeps the parameter on that side of zero.
+    ``scale`` is a vector, or a matrix that also mixes the entries of u. Where ``sign`` is ±1,
+    a softplus before the link keeps the parameter on that side of zero.
     """
 
     name = "scaled"
@@ -46,9 +47,14 @@ class Rescaled(Transform):
         self, scale: np.ndarray, link: str, unit: float = 1.0, sign: np.ndarray | None = None
     ) -> None:
         self.scale, self.link, self.unit, self.sign = scale, link, unit, sign
+        self.mixes = scale.ndim > 1
+
+    def _times(self, value: TensorVariable, scale: np.ndarray) -> TensorVariable:
+        # A matrix product would need BLAS, which PyTensor from pip may lack and then warns of.
+        return (value[..., None] * scale).sum(axis=-2) if self.mixes else value * scale
 
     def _inner(self, value: TensorVariable) -> tuple[TensorVariable, Any]:
-        inner, sign = value * self.scale, self.sign
+        inner, sign = self._times(value, self.scale), self.sign
         if sign is None:
             return inner, 0.0
         kept = sign * pt.softplus(_BEND * inner) / _BEND
@@ -62,9 +68,10 @@ class Rescaled(Transform):
         if self.sign is not None:
             freed = pt.log(pt.expm1(_BEND * self.sign * inner)) / _BEND
             inner = pt.where(self.sign, freed, inner)
-        return inner / self.scale
+        return self._times(inner, np.linalg.inv(self.scale) if self.mixes else 1 / self.scale)
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         inner, log_slope = self._inner(value)
-        terms = np.log(self.unit * self.scale) + log_slope + _LINKS[self.link][2](inner)
-        return terms.sum(axis=-1)
+        terms = np.log(self.unit) + log_slope + _LINKS[self.link][2](inner)
+        linear = np.linalg.slogdet(self.scale)[1] if self.mixes else np.log(self.scale).sum()
+        return terms.sum(axis=-1) + linear

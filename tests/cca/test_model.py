@@ -5,7 +5,7 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from pm_shuffle import ItemGraph, PairwiseCCA, cca_model
+from pm_shuffle import ItemGraph, PairwiseCCA, StructuredCCA, cca_model
 from pm_shuffle.cca.simulation import draw_correlated
 from tests.cca.reference import numbered_graph
 
@@ -109,6 +109,32 @@ class TestWithoutSampling:
         drawn, corr = pm.draw([model["latent"], model["corr"]], 100, random_seed=0)
         errors = drawn.prod(axis=2).mean(axis=1) - corr[:, 0, 1]
         assert errors.std() < 1.5 * np.sqrt(2 / 60)
+
+    def test_the_guess_at_the_factors_counts_linked_items_once(self):
+        """Its errors, in its own spread, have unit variance and owe nothing to the answers."""
+        graph, rng = (
+            ItemGraph({"f": list("abcdef")}, [("a", "b"), ("c", "d")]),
+            np.random.default_rng(0),
+        )
+        latent, n_rows = rng.normal(size=(20_000, 1)), 20_000
+        cutpoints = np.tile([-1.0, 0, 1], (6, 1))
+        dist = StructuredCCA.dist(
+            graph, latent=latent, slope=0.8, cutpoints=cutpoints, dependence=15
+        )
+        answers = pm.draw(dist, random_seed=0, mode="FAST_COMPILE")
+        model = cca_model(answers, graph, likelihood="exact")
+        values = model.compile_fn(
+            model.replace_rvs_by_values([model["latent"]])[0],
+            inputs=model.value_vars,
+            on_unused_input="ignore",
+        )
+        point = model.initial_point()
+        centre = values(point)
+        spread = values(point | {"latent_whitened__": point["latent_whitened__"] + 1}) - centre
+        errors = ((latent - centre) / spread)[:, 0]
+        # The fitted parameters add about as much error as the rows do.
+        assert errors.var() == pytest.approx(1, abs=2 * 4 * np.sqrt(2 / n_rows))
+        assert np.abs(np.corrcoef(errors, answers.T)[0, 1:]).max() < 2 * 4 / np.sqrt(n_rows)
 
     def test_a_reverse_keyed_item_changes_only_its_own_signs(self):
         answers = draw(2000)

@@ -70,14 +70,15 @@ def test_log_determinant_and_its_gradient(entries):
 @pytest.mark.parametrize(
     ("link", "sign"), [("logistic", None), ("tanh", None), ("stretch", np.array([0, 1, -1]))]
 )
-def test_a_transform_has_its_inverse_and_jacobian(link, sign):
-    transform, free = Rescaled(np.array([0.1, 0.5, 0.7]), link, 3.0, sign), pt.dvector()
+@pytest.mark.parametrize("mixing", [1, np.array([[1, 0.3, -0.2], [0.5, 1, 0], [0.1, -0.4, 1]])])
+def test_a_transform_has_its_inverse_and_jacobian(link, sign, mixing):
+    transform, free = Rescaled(mixing * np.array([0.1, 0.5, 0.7]), link, 3.0, sign), pt.dvector()
     value = transform.backward(free)
-    outputs = [transform.forward(value), transform.log_jac_det(free), pt.grad(value.sum(), free)]
+    outputs = [transform.forward(value), transform.log_jac_det(free), pt.jacobian(value, free)]
     point = np.array([2.0, -1.5, 0.4])
-    again, log_jacobian, slope = pytensor.function([free], outputs)(point)
+    again, log_jacobian, jacobian = pytensor.function([free], outputs)(point)
     np.testing.assert_allclose(again, point)
-    np.testing.assert_allclose(log_jacobian, np.log(np.abs(slope)).sum())
+    np.testing.assert_allclose(log_jacobian, np.linalg.slogdet(jacobian)[1])
 
 
 @pytest.mark.parametrize(
