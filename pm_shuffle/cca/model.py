@@ -176,7 +176,7 @@ def _mixing(fit: PairFit, part: slice) -> np.ndarray:
     """
     if not fit.model.graph.edges:
         return np.ones(1)
-    covariance = fit.covariance()[part, part]
+    covariance = fit.covariance[part, part]
     sd = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     return vectors * values.clip(_LEAST_VARIANCE) ** _MIXING_POWER @ vectors.T

@@ -80,8 +80,9 @@ class PairFit:
         assert prior is not None
         return prior[2]
 
+    @cached_property
     def bread(self) -> np.ndarray:
-        """Return the inverse curvature: the covariance, if the weights were the true ones."""
+        """The inverse curvature: the covariance, if the weights were the true ones."""
         jacobian = self.model.misfit(self.vector)[1]
         information = as_dense(jacobian.T @ self.precision.times(jacobian))
         return np.linalg.inv(information + self._prior_curvature())
@@ -92,9 +93,10 @@ class PairFit:
         weighted = self.precision.times(self.model.misfit(self.vector)[1])
         return self.model.statistics.covariance(weighted.T)
 
+    @cached_property
     def covariance(self) -> np.ndarray:
-        """Return the sandwich covariance of the vector."""
-        bread, own = self.bread(), slice(-len(self.vector), None)
+        """The sandwich covariance of the vector."""
+        bread, own = self.bread, slice(-len(self.vector), None)
         return bread @ (self._meat[own, own] + self._prior_curvature()) @ bread
 
     def standard_errors(self) -> dict[str, np.ndarray]:
@@ -102,10 +104,10 @@ class PairFit:
 
         Where the data say little, as about a large Frank parameter, they tend to the prior's.
         """
-        model, statistics, bread, meat = self.model, self.model.statistics, self.bread(), self._meat
+        model, statistics, bread, meat = self.model, self.model.statistics, self.bread, self._meat
         item, level = np.nonzero(np.isfinite(statistics.thresholds))
         n = len(item)
-        of_loading, of_corr, of_dependence = model.split(np.sqrt(self.covariance().diagonal()))
+        of_loading, of_corr, of_dependence = model.split(np.sqrt(self.covariance.diagonal()))
 
         # A cutpoint is a threshold times √(1 + slope²).
         stretch = np.sqrt(1 + self.slope**2)

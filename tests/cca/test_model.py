@@ -112,11 +112,8 @@ class TestWithoutSampling:
 
     def test_the_guess_at_the_factors_counts_linked_items_once(self):
         """Its errors, in its own spread, have unit variance and owe nothing to the answers."""
-        graph, rng = (
-            ItemGraph({"f": list("abcdef")}, [("a", "b"), ("c", "d")]),
-            np.random.default_rng(0),
-        )
-        latent, n_rows = rng.normal(size=(20_000, 1)), 20_000
+        graph, n_rows = ItemGraph({"f": list("abcdef")}, [("a", "b"), ("c", "d")]), 20_000
+        latent = np.random.default_rng(0).normal(size=(n_rows, 1))
         cutpoints = np.tile([-1.0, 0, 1], (6, 1))
         dist = StructuredCCA.dist(
             graph, latent=latent, slope=0.8, cutpoints=cutpoints, dependence=15

@@ -86,7 +86,7 @@ def _pooled_fit(model: PairModel, variance: np.ndarray, start: np.ndarray) -> Pa
     vector = np.pad(start, (0, model.n_shared + len(model.edge_pairs) - len(start)))
     precision = DiagonalPrecision(variance)
     for tolerance in 1e-2, 1e-2, 1e-7:
-        pooled = pooled.relearn(vector, PairFit(pooled, vector, precision).bread().diagonal())
+        pooled = pooled.relearn(vector, PairFit(pooled, vector, precision).bread.diagonal())
         fit = least_squares(pooled, precision, vector, tolerance)
         vector = fit.vector
     return fit
