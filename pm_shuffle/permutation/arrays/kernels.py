@@ -5,16 +5,18 @@ import math
 import numpy as np
 from numba import njit
 
-# Left unset, `fastmath` is inherited from the first caller, and a seed's draws would depend on it.
-compiled = njit(cache=True, error_model="numpy", fastmath=False, nogil=True)
+from pm_shuffle.backend.compat import NO_REFERENCE_COUNTS
+from pm_shuffle.backend.jit import jit
+
+compiled = jit
 # These two allocate nothing, so they can skip reference counts, which cost more than a move.
-kernel = njit(cache=True, error_model="numpy", nogil=True, _nrt=False)
+kernel = jit(**NO_REFERENCE_COUNTS)
 inline = njit(
     error_model="numpy",
     forceinline=True,
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
-    _nrt=False,
+    **NO_REFERENCE_COUNTS,
 )
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pm_shuffle.backend.compat import cgutils
 from pm_shuffle.permutation.arrays.kernels import compiled, inline
 
 _FLOATS, _INDICES = types.CPointer(types.float64), types.CPointer(types.uint32)

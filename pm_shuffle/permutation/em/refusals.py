@@ -11,8 +11,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 
+from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.graph.compiled import CompiledModel, free_pairings
-from pm_shuffle.permutation.graph.indexing import GATHERS
 from pm_shuffle.permutation.graph.scorer import Point
 
 MOST_PARAMETERS = 1000

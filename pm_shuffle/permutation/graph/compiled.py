@@ -15,9 +15,10 @@ from pytensor.gradient import NullTypeGradError
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.graph.conditional import Conditional
-from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of
+from pm_shuffle.permutation.graph.indexing import indices_of
 from pm_shuffle.permutation.graph.objective import Objective, RowSums, find_row_sums
 from pm_shuffle.permutation.graph.ops import level_vector, pairing_op
 from pm_shuffle.permutation.graph.scales import Scales

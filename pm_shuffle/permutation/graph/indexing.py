@@ -10,6 +10,7 @@ from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.tensor import TensorVariable, subtensor
 from pytensor.tensor.type_other import NoneTypeT, SliceType
 
+from pm_shuffle.backend.compat import GATHERS, raw_indices
 from pm_shuffle.permutation.graph.program import PARAMETERS, cast
 from pm_shuffle.permutation.graph.rules import alignment
 from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule
@@ -29,8 +30,7 @@ def indices_of(op: Op, inputs: Sequence[Variable]) -> list[Any]:
             return None
         return pt.as_tensor(index)
 
-    indices = subtensor.indices_from_subtensor(inputs, getattr(op, "idx_list", None))
-    return [plain(index) for index in indices]
+    return [plain(index) for index in raw_indices(op, inputs)]
 
 
 def is_all(index: Any) -> bool:
@@ -226,12 +226,6 @@ def _update(op: Op, node: Apply, trace: Trace) -> Rows:
     return Rows(axis, build, by_column, selection)
 
 
-# PyTensor 3 has no AdvancedSubtensor1.
-GATHERS = tuple(
-    getattr(subtensor, name)
-    for name in ("AdvancedSubtensor", "AdvancedSubtensor1")
-    if name in vars(subtensor)
-)
 for _op in (subtensor.Subtensor, *GATHERS):
     rule.register(_op, _index)
 rule.register(subtensor.IncSubtensor, _update)

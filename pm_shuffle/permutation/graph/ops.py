@@ -1,9 +1,6 @@
 """The Ops behind the priors: a pairing's score, compiled kernels of gamma, and forward draws."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -11,23 +8,15 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor import shared
 from pytensor.gradient import DisconnectedType
-from pytensor.graph import Apply, Constant, Op
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
-from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
+from pytensor.graph import Apply, Constant
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
-from pm_shuffle.permutation import arrays
+from pm_shuffle.backend.compat import numba_core_rv_funcify, numba_njit
+from pm_shuffle.backend.kernel_op import KernelOp
 from pm_shuffle.permutation.arrays.scores import Scores, score_totals
 from pm_shuffle.permutation.arrays.structures import Structure
-
-
-@cache
-def _cache_key(name: str) -> str:
-    """PyTensor's cache holds copies of our kernels, so its keys follow their source."""
-    files = [Path(__file__), *sorted(Path(arrays.__file__).parent.glob("*.py"))]
-    return sha256(name.encode() + b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def fixed_tensor(value: Any) -> TensorVariable:
@@ -38,7 +27,7 @@ def fixed_tensor(value: Any) -> TensorVariable:
     return shared(array, borrow=True, shape=array.shape)
 
 
-class PairingScore(Op):
+class PairingScore(KernelOp):
     """A matrix of pairings -> each one's total score by level, and whether it is allowed."""
 
     __props__ = ("levels",)
@@ -54,10 +43,20 @@ class PairingScore(Op):
         ]
         return Apply(self, [pairings, *scores], outputs)
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        scores = Scores(*(part if part.ndim else part.item() for part in inputs[1:]))
-        pairings = np.ascontiguousarray(inputs[0])
-        outputs[0][0], outputs[1][0] = score_totals(pairings, scores, self.levels)
+    def kernel(self) -> Callable:
+        levels = self.levels
+
+        def totals(pairings: np.ndarray, *parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            indptr, indices, values, width, block, members, starts, inside, outside, level, end = (
+                parts
+            )
+            scores = Scores(
+                indptr, indices, values, width.item(), block, members, starts,
+                inside.item(), outside.item(), level, end.item(),
+            )  # fmt: skip
+            return score_totals(np.ascontiguousarray(pairings), scores, levels)
+
+        return totals
 
     def infer_shape(self, *args: Any) -> list[tuple[Any, ...]]:
         count = args[-1][0][0]
@@ -67,27 +66,11 @@ class PairingScore(Op):
         return [[False, False]] * len(node.inputs)
 
 
-@register_funcify_and_cache_key(PairingScore)
-def _pairing_score_in_numba(op: PairingScore, **kwargs: Any) -> tuple[Callable, str]:
-    levels = op.levels
-
-    @numba_njit
-    def totals(pairings: np.ndarray, *parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        indptr, indices, values, width, block, members, starts, inside, outside, level, end = parts
-        scores = Scores(
-            indptr, indices, values, width.item(), block, members, starts,
-            inside.item(), outside.item(), level, end.item(),
-        )  # fmt: skip
-        return score_totals(np.ascontiguousarray(pairings), scores, levels)
-
-    return totals, _cache_key(f"totals {levels}")
-
-
 def pairing_score(pairings: TensorVariable, scores: Scores, levels: int) -> list[TensorVariable]:
     return PairingScore(levels)(pairings, *map(fixed_tensor, scores))
 
 
-class Kernel(Op):
+class Kernel(KernelOp):
     """A compiled function of a vector and constants that returns a value and its derivative.
 
     The value is one number or, if `elementwise`, one for each entry.
@@ -103,8 +86,16 @@ class Kernel(Op):
         value = x.type() if self.elementwise else pt.tensor(dtype="float64", shape=(1,))
         return Apply(self, [x, *constants], [value, x.type()])
 
-    def perform(self, node: Apply, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
-        outputs[0][0], outputs[1][0] = self.function(*map(np.ascontiguousarray, inputs))
+    def source_module(self) -> str:
+        return self.function.__module__
+
+    def kernel(self) -> Callable:
+        function = self.function
+
+        def call(x: np.ndarray, *constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return function(np.ascontiguousarray(x), *constants)
+
+        return call
 
     def infer_shape(self, *args: Any) -> list[tuple[Any, ...]]:
         shape = args[-1][0]
@@ -117,17 +108,6 @@ class Kernel(Op):
         return [grads[0] * outputs[1], *(DisconnectedType()() for _ in inputs[1:])]
 
     L_op = pullback
-
-
-@register_funcify_and_cache_key(Kernel)
-def _kernel_in_numba(op: Kernel, **kwargs: Any) -> tuple[Callable, str]:
-    function = op.function
-
-    @numba_njit
-    def call(x: np.ndarray, *constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return function(np.ascontiguousarray(x), *constants)
-
-    return call, _cache_key(op.name)
 
 
 def apply_kernel(

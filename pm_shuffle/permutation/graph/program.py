@@ -10,9 +10,8 @@ import numpy as np
 import pytensor
 import pytensor.scalar as ps
 from pytensor.graph import Apply
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
+from pm_shuffle.backend.compat import compile_numba_function_src, numba_funcify_and_cache_key
 from pm_shuffle.permutation.arrays.likelihood import SIGNATURE
 
 # Everything else goes through PyTensor's own Numba functions, which take longer to compile.

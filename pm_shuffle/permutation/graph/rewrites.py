@@ -13,7 +13,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.rewriting.basic import register_canonicalize
 
-from pm_shuffle.permutation.graph.indexing import GATHERS, indices_of, is_all
+from pm_shuffle.backend.compat import GATHERS
+from pm_shuffle.permutation.graph.indexing import indices_of, is_all
 from pm_shuffle.permutation.graph.ops import PairingScore
 
 

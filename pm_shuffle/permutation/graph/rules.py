@@ -21,8 +21,8 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import All, Dot
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import LogSoftmax, Softmax
-from pytensor.tensor.utils import _parse_gufunc_signature
 
+from pm_shuffle.backend.compat import inner_graph, join_inputs, parse_gufunc_signature
 from pm_shuffle.permutation.graph.program import PARAMETERS, cast
 from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule, varies
 
@@ -187,7 +187,7 @@ def _row_by_row(op: Op, signature: str, node: Apply, trace: Trace, takes_rows: b
     """Call an Op's own Numba function on one row, where the rows are its only batch axis."""
     batch = [
         each.ndim - len(core)
-        for each, core in zip(node.inputs, _parse_gufunc_signature(signature)[0], strict=False)
+        for each, core in zip(node.inputs, parse_gufunc_signature(signature)[0], strict=False)
     ]
     batched = [each for each, ndim in zip(node.inputs, batch, strict=False) if ndim == 1]
     if max(batch) > 1 or any(trace.rows(each) for each in node.inputs if each not in batched):
@@ -220,7 +220,7 @@ def _row_by_row(op: Op, signature: str, node: Apply, trace: Trace, takes_rows: b
 
 @rule.register(OpFromGraph)
 def _inline(op: OpFromGraph, node: Apply, trace: Trace) -> list[Variable]:
-    inner = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph  # PyTensor 3
+    inner = inner_graph(op)
     return clone_replace(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
 
 
@@ -282,8 +282,8 @@ def _reshape(op: Reshape, node: Apply, trace: Trace) -> Rows:
 
 @rule.register(Join)
 def _join(op: Join, node: Apply, trace: Trace) -> Rows:
-    along, parts = (op.axis, node.inputs) if hasattr(op, "axis") else (None, node.inputs[1:])
-    along = int(trace.value(node.inputs[0]) if along is None else along) % parts[0].ndim
+    along, parts = join_inputs(node)
+    along %= parts[0].ndim
     axis, selection, by_column = alignment(trace, parts)
     if axis in (None, along):
         raise RowsInteract("values are joined along the row axis")

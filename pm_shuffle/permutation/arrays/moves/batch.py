@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pm_shuffle.backend.compat import cgutils
 from pm_shuffle.permutation.arrays.kernels import inline
 from pm_shuffle.permutation.arrays.likelihood import Likelihood, score_pairs
 
