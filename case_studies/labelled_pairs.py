@@ -18,7 +18,9 @@ IDS = ["unique_id_l", "unique_id_r"]
 
 
 def best_links(pairs, overlap, outcome):
-    scores, rng = pms.link_scores(pairs, overlap=overlap), np.random.default_rng(0)
+    left, right = (np.unique(pairs[each]) for each in IDS)
+    scores = pms.link_scores(pairs, overlap=overlap, left_ids=left, right_ids=right)
+    rng = np.random.default_rng(0)
     n, m = scores.scores.shape
     with pm.Model():
         match = pms.Matching("match", scores)

@@ -9,6 +9,7 @@ import io
 import logging
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -33,7 +34,10 @@ def run_cell(code, namespace):
 
 def render(name):
     source = HERE / f"{name}.py"
-    _, *cells = re.split(r"^# %%(.*)\n", source.read_text(), flags=re.MULTILINE)
+    # A script needs its guard to start processes, but a notebook does not.
+    head, *body = re.split(r"^if __name__ == .*\n", source.read_text(), flags=re.MULTILINE)
+    script = head + textwrap.dedent("".join(body))
+    _, *cells = re.split(r"^# %%(.*)\n", script, flags=re.MULTILINE)
     parts, figures, namespace = [], 0, {"__name__": "__main__", "__file__": str(source)}
     for kind, text in zip(cells[::2], map(str.strip, cells[1::2]), strict=True):
         if "markdown" in kind:

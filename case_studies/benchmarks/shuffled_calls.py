@@ -22,7 +22,7 @@ from report import print_table
 from shuffled_models import build
 
 import pm_shuffle as pms
-from pm_shuffle.permutation.traces import from_groups, groups_of
+from pm_shuffle.backend.compat import from_groups, groups_of
 
 PRIORS = ["base", "rate by row", "blocks of 4", "band", "sparse scores", "matching"]
 

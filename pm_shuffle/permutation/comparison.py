@@ -8,11 +8,39 @@ from pymc import Model
 from pytensor.graph.traversal import ancestors
 from rich.progress import track
 
+from pm_shuffle.backend.compat import from_groups
 from pm_shuffle.permutation.arrays.leave_one_out import LeaveOneOut
-from pm_shuffle.permutation.posterior_points import ScoredDraws
-from pm_shuffle.permutation.traces import from_groups
+from pm_shuffle.permutation.graph.compiled import compile_model
+from pm_shuffle.permutation.posterior_points import ScoredDraws, scorer_for
 
 _JOB = "The pointwise log-likelihood"
+
+
+def _outcomes(model: Model, name: str) -> list[Any]:
+    def is_linked(variable: Any) -> bool:
+        return model[name] in ancestors(variable.owner.inputs, blockers=model.basic_RVs)
+
+    if others := list(filter(is_linked, [*model.free_RVs, *model.potentials])):
+        raise ValueError(
+            f"{_JOB} needs `{name}` to affect observed variables alone, and it affects "
+            f"`{others[0].name}`. For a likelihood of your own, use pm.CustomDist."
+        )
+    if not (outcomes := list(filter(is_linked, model.observed_RVs))):
+        raise ValueError(f"No observed variable depends on `{name}`.")
+    return outcomes
+
+
+def check_log_likelihood(model: Model, wanted: Any) -> None:
+    """Refuse now what `compute_log_likelihood` would refuse after sampling."""
+    compiled = compile_model(model)
+    conditional, *others = compiled.conditionals.values()
+    if others:
+        raise ValueError(f"{_JOB} needs a model with one pairing.")
+    names = [each.name for each in _outcomes(model, conditional.name)]
+    if not isinstance(wanted, bool | np.bool_ | int) and set(np.ravel(wanted)) != set(names):
+        raise ValueError(f"{_JOB} is that of {names} together. Pass `log_likelihood=True`.")
+    scored = scorer_for(conditional, _JOB)(compiled.initial_point(0))
+    LeaveOneOut(conditional.structure)(*scored)
 
 
 def compute_log_likelihood(
@@ -34,19 +62,7 @@ def compute_log_likelihood(
     """
     scored = ScoredDraws(trace, model, None, _JOB)
     model, draws = scored.model, scored.draws
-    pairing = model[draws.name]
-
-    def is_linked(variable: Any) -> bool:
-        return pairing in ancestors(variable.owner.inputs, blockers=model.basic_RVs)
-
-    outcomes = list(filter(is_linked, model.observed_RVs))
-    if others := list(filter(is_linked, [*model.free_RVs, *model.potentials])):
-        raise ValueError(
-            f"{_JOB} needs `{draws.name}` to affect observed variables alone, and it affects "
-            f"`{others[0].name}`. For a likelihood of your own, use pm.CustomDist."
-        )
-    if not outcomes:
-        raise ValueError(f"No observed variable depends on `{draws.name}`.")
+    outcomes = _outcomes(model, draws.name)
     leave_one_out, values = LeaveOneOut(scored.structure), np.empty((len(draws), draws.n))
     steps = track(
         scored.spread(len(draws)), "Summing over pairings", len(draws), disable=not progressbar

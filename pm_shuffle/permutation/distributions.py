@@ -1,24 +1,27 @@
 """Priors on the pairing of two files. `perm[i] = j` puts outcome row i with covariate row j."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pymc import Discrete, draw, modelcontext
 from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import _support_point
-from pymc.logprob.abstract import _logprob
 from pytensor import shared
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
 
+from pm_shuffle.backend.compat import logprob_rule, support_point_rule
 from pm_shuffle.permutation import inputs
 from pm_shuffle.permutation.arrays import structures
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.graph.ops import PairingRV, apply_kernel, level_vector, pairing_score
 from pm_shuffle.permutation.hamming_rates import hamming_prior
+from pm_shuffle.permutation.labels import coords_of, labels_of, same_rows
 from pm_shuffle.permutation.linker import LinkScores
+from pm_shuffle.permutation.records import fingerprint
 
 
 class Pairing(Discrete):
@@ -61,6 +64,23 @@ class Pairing(Discrete):
         return super().dist([structure, gamma], **kwargs)
 
 
+def _row_labels(kwargs: dict[str, Any]) -> pd.Index | None:
+    dims = kwargs.get("given", {}).get("dims")
+    return coords_of(dims if dims is None or isinstance(dims, str) else dims[-1])
+
+
+def _from_scores(scores: Any, build: Callable[[Any], Structure], rows: Any) -> Structure:
+    """Build a structure from a table of scores, and keep the identity of its records."""
+    if not isinstance(scores, LinkScores):
+        same_rows({"scores": labels_of(scores, "scores")}, {"dims": rows})
+        return build(inputs.score_table(scores))
+    same_rows({"left_ids": scores.left_ids}, {"dims": rows})
+    structure = build(inputs.score_table(scores.scores))
+    structure.fingerprints = fingerprint(scores.left_ids), fingerprint(scores.right_ids)
+    structure.in_own_order = scores.in_own_order
+    return structure
+
+
 def _check_given(
     structure: Structure, shape: Any, observed: Any = None, initval: Any = None, dims: Any = None
 ) -> None:
@@ -81,7 +101,7 @@ def _check_given(
             )
 
 
-@_logprob.register(PairingRV)
+@logprob_rule.register(PairingRV)
 def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs: Any) -> Any:
     [value], structure = values, op.structure
     if value.ndim == 0:
@@ -98,11 +118,11 @@ def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs:
     return check_parameters(
         logp[0] if value.ndim == 1 else logp.reshape(value.shape[:-1], ndim=value.ndim - 1),
         pt.abs(gamma) < np.inf,
-        msg="gamma is finite, 0 < mismatch_rate < 1",
+        msg="gamma is finite, 0 <= mismatch_rate < 1",
     )
 
 
-@_support_point.register(PairingRV)
+@support_point_rule.register(PairingRV)
 def _reference(op: PairingRV, rv: TensorVariable, *params: Any) -> TensorVariable:
     reference = pt.constant(op.structure.reference)
     return reference if rv.ndim == 1 else pt.broadcast_to(reference, rv.shape)
@@ -135,14 +155,17 @@ class Permutation(Pairing):
     def dist(
         cls, scores: Any, *, gamma: Any = 1.0, outside: float = -np.inf, **kwargs: Any
     ) -> TensorVariable:
-        table = inputs.score_table(scores.scores if isinstance(scores, LinkScores) else scores)
-        if table.shape[0] != table.shape[1]:
-            raise ValueError(
-                f"`scores` must be square, and has shape {table.shape}. For files of unequal "
-                "size, use Matching."
-            )
-        structure = structures.from_table(table, inputs.outside_score(outside))
-        return Pairing._dist(structure, gamma, **kwargs)
+        def build(table: Any) -> Structure:
+            if table.shape[0] != table.shape[1]:
+                raise ValueError(
+                    f"`scores` must be square, and has shape {table.shape}. For files of unequal "
+                    "size, use Matching."
+                )
+            return structures.from_table(table, inputs.outside_score(outside))
+
+        if isinstance(scores, pd.DataFrame):
+            same_rows({"scores.index": scores.index}, {"scores.columns": scores.columns})
+        return Pairing._dist(_from_scores(scores, build, _row_labels(kwargs)), gamma, **kwargs)
 
 
 class HammingPermutation(Pairing):
@@ -157,8 +180,8 @@ class HammingPermutation(Pairing):
         The number of rows, unless `blocks` gives it.
     mismatch_rate : float, array or tensor
         The expected share of displaced rows among those that can move. Give one rate, one for
-        each block (in the sorted order of the labels, or keyed by label) or one for each row.
-        It is exact for the first two and approximate for the last. In an array, 0 means safe.
+        each block (labelled by keys, an index or `dims`, or else in the sorted order of the labels)
+        or one for each row. Each block's mean is exact, and a row's own is close. 0 means safe.
     gamma : float, array or tensor
         In place of `mismatch_rate`, with the same shapes.
     blocks : labels or DataFrame, optional
@@ -184,7 +207,8 @@ class HammingPermutation(Pairing):
         safe: Any = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        return Pairing._dist(*hamming_prior(n, mismatch_rate, gamma, blocks, safe), **kwargs)
+        prior = hamming_prior(n, mismatch_rate, gamma, blocks, safe, _row_labels(kwargs))
+        return Pairing._dist(*prior, **kwargs)
 
 
 class BlockPermutation(Pairing):
@@ -212,6 +236,7 @@ class BlockPermutation(Pairing):
         cls, blocks: Any, *, gamma: Any = 1.0, outside: float = -np.inf, **kwargs: Any
     ) -> TensorVariable:
         block, _ = inputs.block_codes(blocks)
+        same_rows({"blocks": labels_of(blocks, "blocks")}, {"dims": _row_labels(kwargs)})
         structure = structures.from_blocks(block, inputs.outside_score(outside))
         return Pairing._dist(structure, gamma, **kwargs)
 
@@ -284,5 +309,5 @@ class Matching(Pairing):
 
     @classmethod
     def dist(cls, scores: Any, **kwargs: Any) -> TensorVariable:
-        table = inputs.score_table(scores.scores if isinstance(scores, LinkScores) else scores)
-        return Pairing._dist(structures.PartialMatching(table), 1.0, **kwargs)
+        structure = _from_scores(scores, structures.PartialMatching, _row_labels(kwargs))
+        return Pairing._dist(structure, 1.0, **kwargs)

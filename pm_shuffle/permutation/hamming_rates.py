@@ -1,36 +1,48 @@
 """From a Hamming prior's arguments to its structure and gamma, and what they imply."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from pymc import draw
-from pytensor.graph import Constant
+from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
+from scipy import signal
 
+from pm_shuffle.backend.frames import to_pandas
 from pm_shuffle.permutation import inputs
-from pm_shuffle.permutation.arrays import hamming
+from pm_shuffle.permutation.arrays import hamming, weighted_hamming
 from pm_shuffle.permutation.arrays.structures import Hamming
 from pm_shuffle.permutation.graph.ops import apply_kernel
+from pm_shuffle.permutation.labels import block_places, labels_of, same_rows
 
 
 def hamming_prior(
-    n: Any, mismatch_rate: Any, gamma: Any, blocks: Any, safe: Any
+    n: Any, mismatch_rate: Any, gamma: Any, blocks: Any, safe: Any, rows: pd.Index | None = None
 ) -> tuple[Hamming, TensorVariable]:
-    """The structure, and gamma for each of its levels."""
+    """The structure, and gamma for each of its levels. `rows` are the model's labels."""
     if (mismatch_rate is None) == (gamma is None):
         raise ValueError("Give exactly one of `mismatch_rate` and `gamma`.")
     block, labels = _blocks(n, blocks, safe)
     n = len(block)
     argument = "gamma" if mismatch_rate is None else "mismatch_rate"
     value = gamma if mismatch_rate is None else mismatch_rate
-    value = inputs.parameter(inputs.by_label(value, labels, argument), argument)
-    length = _length(value, argument, n, len(labels))
-    by_row = length == n and n > len(labels)
-    entry = np.arange(n) if by_row else block if length > 1 else np.zeros(n, int)
+    keyed, coded = isinstance(value, Mapping), isinstance(value, Variable)
+    value = pd.Series(dict(value)) if keyed else value
+    # A column of Polars or Arrow has no labels, so they are read before it is converted.
+    keys, value = labels_of(value, argument), inputs.parameter(value, argument)
+    length = _length(value, argument)
+    by_row = length == n > len(labels) and not keyed
+    entry = np.arange(n) if by_row else _entries(keys, length, labels, n, argument, coded)[block]
 
     still = np.zeros(n, bool) if safe is None else inputs.safe_rows(safe, n)
+    own = {"blocks": labels_of(blocks, "blocks"), "safe": labels_of(safe, "safe")}
+    others = {"dims": rows}
+    if by_row:
+        (own if isinstance(value, Constant) else others)[argument] = keys
+    same_rows(own, others)
     if argument == "mismatch_rate" and isinstance(value, Constant):
         _check_rates(value.data, "row" if by_row else "block")
         still |= value.data.ravel()[entry] == 0
@@ -56,7 +68,7 @@ def hamming_prior(
 
 def _blocks(n: Any, blocks: Any, safe: Any) -> tuple[np.ndarray, pd.Index]:
     if blocks is None:
-        if n is None and (safe is None or np.asarray(safe).dtype != bool):
+        if n is None and (safe is None or np.asarray(to_pandas(safe)).dtype != bool):
             raise ValueError("Give `n`, the number of rows, or `blocks`.")
         n = len(safe) if n is None else inputs.whole_number(n, "n", 1)
         return np.zeros(n, int), pd.RangeIndex(1)
@@ -66,16 +78,34 @@ def _blocks(n: Any, blocks: Any, safe: Any) -> tuple[np.ndarray, pd.Index]:
     return block, labels
 
 
-def _length(value: TensorVariable, argument: str, n: int, blocks: int) -> int:
+def _length(value: TensorVariable, argument: str) -> int:
     shape = value.type.shape
     if None in shape:
         shape = tuple(draw(value.shape, mode="FAST_COMPILE").tolist())
-    if shape not in ((), (1,), (blocks,), (n,)):
-        raise ValueError(
-            f"`{argument}` must be one number, one for each block ({blocks}) or one for each "
-            f"row ({n}); its shape is {shape}."
-        )
+    if len(shape) > 1:
+        raise ValueError(f"`{argument}` must be one number or a vector; its shape is {shape}.")
     return shape[0] if shape else 1
+
+
+def _entries(
+    keys: pd.Index | None, length: int, blocks: pd.Index, n: int, argument: str, coded: bool
+) -> np.ndarray:
+    """Each block's entry. If `coded`, whole numbers may stand for coords, as is usual in PyMC."""
+    count = len(blocks)
+    if keys is not None and length == count == 1:
+        keys = None if blocks.equals(pd.RangeIndex(1)) else keys
+    if keys is not None and not set(keys) & set(blocks):
+        if coded and blocks.dtype.kind in "iu" and 0 <= blocks.min() <= blocks.max() < length:
+            return blocks.to_numpy()
+        keys = None if keys.equals(pd.RangeIndex(length)) else keys
+    if keys is not None and (length == count or not keys.equals(pd.RangeIndex(length))):
+        return block_places(keys, blocks, argument)
+    if length not in (1, count):
+        raise ValueError(
+            f"`{argument}` must be one number, one for each block ({count}) or one for each "
+            f"row ({n}); its shape is {(length,)}."
+        )
+    return np.arange(count) % length
 
 
 def _with_length(value: TensorVariable, length: int) -> TensorVariable:
@@ -83,7 +113,7 @@ def _with_length(value: TensorVariable, length: int) -> TensorVariable:
 
 
 def _check_rates(rates: np.ndarray, unit: str) -> None:
-    valid = (rates < 1) & (rates >= 0 if rates.size > 1 else rates > 0)
+    valid = (rates < 1) & (rates >= 0)
     if not valid.all():
         bad = np.argmin(valid)
         where = f" at {unit} {bad}" if rates.size > 1 else ""
@@ -93,14 +123,15 @@ def _check_rates(rates: np.ndarray, unit: str) -> None:
 
 
 def _gamma_by_row(rate: TensorVariable, block: np.ndarray, sizes: np.ndarray) -> TensorVariable:
-    """The block's gamma at its mean rate, shifted by each row's log odds: exact for equal rates."""
+    """Each row's log odds of staying, shifted so that its block expects the sum of its rates."""
     constant = isinstance(rate, Constant)
     rate = pt.where(sizes[block] > 1, rate, 0.5)
     # A sampler's logistic transform can round to either end.
-    rate = pt.where((rate < 0) | (rate > 1), np.nan, pt.clip(rate, 1e-30, 1 - 1e-12))
-    mean = pt.zeros(len(sizes), dtype="float64")[block].inc(rate) / sizes
-    shared = apply_kernel(hamming.gamma_for_rate, mean, sizes, elementwise=True)
-    gamma = (shared + pt.log(mean / (1 - mean)))[block] - pt.log(rate / (1 - rate))
+    rate = pt.where((rate < 0) | (rate > 1), np.nan, pt.clip(rate, 1e-12, 1 - 1e-9))
+    members, starts = np.argsort(block, kind="stable"), np.append(0, sizes.cumsum())
+    parts = apply_kernel(weighted_hamming.shift_for_rates, rate, members, starts, elementwise=True)
+    shift = pt.zeros(len(sizes), dtype="float64")[block].inc(parts)
+    gamma = shift[block] - pt.log(rate / (1 - rate))
     return pt.constant(gamma.eval(mode="FAST_COMPILE")) if constant else gamma
 
 
@@ -159,7 +190,5 @@ def mismatch_distribution(
 
 def _convolve(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Directly while that is cheap, which keeps tiny probabilities exact."""
-    if len(first) * len(second) < 10**7:
-        return np.convolve(first, second)
-    size = len(first) + len(second) - 1
-    return np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size), size).clip(0)
+    method = "direct" if len(first) * len(second) < 10**7 else "fft"
+    return signal.convolve(first, second, method=method).clip(0)

@@ -1,6 +1,5 @@
 """Turn what users pass to the priors into arrays, or say what is wrong with it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
+from pm_shuffle.backend.frames import to_pandas
 from pm_shuffle.permutation.arrays.assignment import entry_rows, name_rows
 from pm_shuffle.permutation.arrays.scores import Scores, pair_scores
 
@@ -27,7 +27,7 @@ def fixed(value: Any, argument: str) -> Any:
             f"`{argument}` must be fixed numbers, not a tensor or pm.Data: the prior is built on "
             "it once. Only `gamma` and `mismatch_rate` can vary."
         )
-    return value
+    return to_pandas(value)
 
 
 def numbers(value: Any, argument: str) -> np.ndarray:
@@ -35,7 +35,7 @@ def numbers(value: Any, argument: str) -> np.ndarray:
     try:
         if isinstance(value, pd.Series | pd.DataFrame):
             return value.to_numpy(float, na_value=np.nan)
-        return np.asarray(value, float)
+        return np.ma.filled(np.ma.asarray(value, float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{argument}` must hold numbers: {error}") from None
 
@@ -56,10 +56,16 @@ def outside_score(value: Any) -> float:
 
 def score_table(scores: Any) -> sparse.csr_array:
     """A table with sorted columns, in which stored zeros stay stored."""
-    shape = scores.shape if sparse.issparse(scores) else np.shape(fixed(scores, "scores"))
+    scores = fixed(scores, "scores")
+    shape = np.shape(scores)
     if len(shape) != 2 or 0 in shape:
         raise ValueError(f"`scores` must be a matrix with rows and columns; its shape is {shape}.")
     if sparse.issparse(scores):
+        if scores.format in ("dia", "bsr") and scores.count_nonzero() < scores.nnz:
+            raise ValueError(
+                f"`scores` holds zeros, which in the {scores.format.upper()} format may be scores "
+                "or padding. List the allowed pairs: coo_array((scores, (rows, columns)), shape)."
+            )
         entries = sparse.coo_array(scores)
         table = sparse.csr_array((entries.data.astype(float), entries.coords), shape=shape)
         if table.nnz < entries.nnz:
@@ -86,7 +92,7 @@ def score_table(scores: Any) -> sparse.csr_array:
 
 def block_codes(blocks: Any) -> tuple[np.ndarray, pd.Index]:
     """Number the blocks in the sorted order of their labels, and return the labels too."""
-    blocks = fixed(blocks, "blocks")
+    given, blocks = blocks, fixed(blocks, "blocks")
     if isinstance(blocks, pd.Index):
         blocks = blocks.to_frame(index=False)
     elif isinstance(blocks, list | tuple) and len(blocks) and hasattr(blocks[0], "__array__"):
@@ -101,6 +107,12 @@ def block_codes(blocks: Any) -> tuple[np.ndarray, pd.Index]:
     if len(missing := np.flatnonzero(frame.isna().any(axis=1))):
         raise ValueError(f"`blocks` has no label for {name_rows(missing)}.")
     frame.columns = pd.RangeIndex(frame.shape[1])
+    if not isinstance(given, pd.Series | pd.DataFrame | pd.Categorical | pd.Index):
+        # Polars and Arrow list their categories as they first appear.
+        frame = frame.apply(lambda x: x if getattr(x.dtype, "ordered", True) else np.asarray(x))
+    for labels in (x.drop_duplicates() for _, x in frame.items() if x.dtype == object):
+        if len(twins := labels[labels.map(str).duplicated()]):
+            raise ValueError(f"`blocks` has {twins.iloc[0]} as text and as a number. Use one.")
     groups = frame.groupby(list(frame.columns), observed=True, sort=True)
     return groups.ngroup().to_numpy(), groups.size().index
 
@@ -121,22 +133,10 @@ def safe_rows(safe: Any, n: int) -> np.ndarray:
     return np.isin(np.arange(n), marks)
 
 
-def by_label(value: Any, labels: pd.Index, argument: str) -> Any:
-    """Put a mapping or Series keyed by block label in the order of the blocks."""
-    if isinstance(value, Mapping):
-        value = pd.Series(value)
-    else:
-        if not isinstance(value, pd.Series) or len(value) != len(labels):
-            return value
-        if isinstance(value.index, pd.RangeIndex) and not labels.isin(value.index).all():
-            return value
-    if len(absent := labels[~labels.isin(value.index)]):
-        raise ValueError(f"`{argument}` has no entry for block {absent[0]!r}.")
-    return value.loc[labels]
-
-
 def parameter(value: Any, argument: str) -> TensorVariable:
     """A float64 tensor, which is a Constant if the value is known now."""
+    if isinstance(value, Variable) and hasattr(value.type, "dims"):  # of pymc.dims
+        value = value.values  # type: ignore[attr-defined]
     if isinstance(value, Variable) and not isinstance(value, Constant):
         return pt.as_tensor(value).astype("float64")
     array = numbers(value, argument)

@@ -8,7 +8,17 @@ from pymc import Model, modelcontext
 
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.graph.compiled import compile_model
+from pm_shuffle.permutation.graph.conditional import Conditional
+from pm_shuffle.permutation.graph.scorer import Scorer
 from pm_shuffle.permutation.traces import as_groups, pairing_draws
+
+
+def scorer_for(conditional: Conditional, job: str) -> Scorer:
+    if conditional.scorer is None:
+        raise ValueError(
+            f"{job} needs a likelihood that sums over rows, but {conditional.why_slow}."
+        )
+    return conditional.scorer
 
 
 class ScoredDraws:
@@ -20,11 +30,10 @@ class ScoredDraws:
         conditional = self.compiled.conditionals.get(self.draws.name)
         if conditional is None or conditional.structure.n != self.draws.n:
             raise ValueError(f"The result's `{self.draws.name}` is not a pairing of this model.")
-        if conditional.scorer is None:
-            raise ValueError(
-                f"{job} needs a likelihood that sums over rows, but {conditional.why_slow}."
-            )
-        self.scorer, self.structure = conditional.scorer, conditional.structure
+        ids = self.draws.fingerprints, conditional.structure.fingerprints
+        if all(ids) and ids[0] != ids[1]:
+            raise ValueError("The result is from a model of other records, or of another order.")
+        self.scorer, self.structure = scorer_for(conditional, job), conditional.structure
 
     def spread(self, most: int) -> Iterator[tuple[np.ndarray, Likelihood, np.ndarray]]:
         """The pairing, the likelihood and gamma, at up to `most` evenly spaced draws."""

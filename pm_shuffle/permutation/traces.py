@@ -1,36 +1,23 @@
 """Read and build ArviZ's containers on both of its lines, and the pairings in them."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import arviz as az
 import numpy as np
 import xarray as xr
 from xarray.backends import BackendArray
-from xarray.core import indexing
 
+from pm_shuffle.backend.compat import groups_of
+from pm_shuffle.backend.compat import xarray_indexing as indexing
 from pm_shuffle.permutation.arrays.store import PairingStore
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.arrays.sweep import is_blockwise
 
 _UNMATCHED, _BLOCKWISE = "_unmatched_value", "_blockwise"
-_USES_TREES = not az.__version__.startswith("0.")
-
-
-def groups_of(trace: Any) -> dict[str, xr.Dataset]:
-    if isinstance(trace, xr.DataTree):
-        return {str(name): node.to_dataset() for name, node in trace.children.items()}
-    if not hasattr(trace, "posterior"):
-        raise ValueError(
-            f"Expected a trace with a posterior, or an MCEM fit; got {type(trace).__name__}."
-        )
-    return {name: trace[name] for name in trace.groups()}
-
-
-def from_groups(groups: Mapping[str, xr.Dataset]) -> Any:
-    return xr.DataTree.from_dict(groups) if _USES_TREES else az.InferenceData(**groups)
+_IDS = "_left_ids", "_right_ids"
 
 
 def prior_facts(name: str, structure: Structure) -> dict[str, Any]:
@@ -38,6 +25,7 @@ def prior_facts(name: str, structure: Structure) -> dict[str, Any]:
     return {
         name + _UNMATCHED: int(structure.scores.unmatched),
         name + _BLOCKWISE: bool(is_blockwise(structure.scores)),
+        **{name + key: x for key, x in zip(_IDS, structure.fingerprints, strict=False)},
     }
 
 
@@ -75,6 +63,7 @@ class PairingDraws:
     values: xr.Variable  # chain × draw × row
     unmatched: int  # −1 in a permutation
     blockwise: bool
+    fingerprints: tuple[int, ...] = ()  # of both files' ids, if the prior had them
 
     @property
     def n(self) -> int:
@@ -109,9 +98,15 @@ class PairingDraws:
 
 def as_groups(result: Any) -> dict[str, xr.Dataset]:
     """The groups of a trace or of an MCEM fit."""
+    if hasattr(result, "to_inferencedata"):  # a ZarrTrace
+        result = result.to_inferencedata()
     groups = groups_of(result.to_inference_data() if hasattr(result, "pairing_groups") else result)
     if "posterior" not in groups:
         raise ValueError("The trace has no posterior.")
+    if (stats := groups.get("sample_stats")) is not None:
+        # A ZarrTrace puts the number of its step before each statistic.
+        names = {re.sub(r"^sampler_\d+__", "", str(each)): each for each in stats}
+        groups["sample_stats"] = stats.rename({old: new for new, old in names.items()})
     return groups
 
 
@@ -147,6 +142,6 @@ def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
         stats[name + key].values.flat[0] if name + key in stats else default
         for key, default in ((_UNMATCHED, -1), (_BLOCKWISE, False))
     )
-    return PairingDraws(
-        name, values.transpose("chain", "draw", ...), int(unmatched), bool(blockwise)
-    )
+    ids = tuple(int(stats[name + key].values.flat[0]) for key in _IDS if name + key in stats)
+    values = values.transpose("chain", "draw", ...)
+    return PairingDraws(name, values, int(unmatched), bool(blockwise), ids)

@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pm_shuffle as pms
-from pm_shuffle.permutation.traces import from_groups
+from pm_shuffle.backend.compat import from_groups
 from tests.permutation.reference import all_pairings
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "cores": 1}

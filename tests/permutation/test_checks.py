@@ -10,10 +10,9 @@ import xarray as xr
 from scipy import special, stats
 
 import pm_shuffle as pms
-from pm_shuffle.permutation.arrays import leave_one_out
-from pm_shuffle.permutation.traces import from_groups, groups_of
+from pm_shuffle.backend.compat import from_groups, groups_of
 from tests.permutation.models import QUIET, displace, shuffled_line
-from tests.permutation.reference import all_pairings, log_weights
+from tests.permutation.reference import all_pairings
 
 
 def still_trace(change):
@@ -41,15 +40,16 @@ def test_chains_that_hold_other_links_are_reported():
     assert "different modes" in pms.diagnose(still_trace(change)).problems[0]
 
 
-def test_chains_in_different_modes_are_ranked_by_their_density(line):
-    groups = groups_of(line["trace"])
-    groups["posterior"] = groups["posterior"].assign(slope=lambda x: x.slope + x.chain)
-    first, _ = pms.diagnose(from_groups(groups)).problems[0].split(" are ")[1].split(", ")
-    logp = line["model"].compile_logp(mode="FAST_COMPILE")
-    drawn = line["trace"]["posterior"].isel(chain=0, draw=-1)
-    point = {"slope": drawn.slope, "perm": drawn.perm, "sigma_log__": np.log(drawn.sigma)}
-    point["rate_logodds__"] = special.logit(drawn.rate)
-    assert float(first) == pytest.approx(logp({k: x.values for k, x in point.items()}), rel=0.5)
+def test_chains_in_different_modes_are_ranked_by_their_density():
+    """The modes are alike but for their weights, whose log ratio is 10."""
+    with pm.Model():
+        pms.BlockPermutation("perm", [0, 0, 1, 1])
+        pm.NormalMixture("x", special.softmax([0, 10]), [-500, 500], 1)
+        starts = [{"x": x} for x in (-500.0, 500.0, -500.0)]
+        trace = pm.sample(300, tune=100, chains=3, initvals=starts, random_seed=1, **QUIET)
+    [problem] = [each for each in pms.diagnose(trace).problems if "different modes" in each]
+    densities = np.array(problem.split(" are ")[1].rstrip(".").split(", "), float)
+    np.testing.assert_allclose(densities - densities[0], [0, 10, 0], atol=1)  # they are rounded
 
 
 def test_a_healthy_trace_has_no_modes(line):
@@ -89,27 +89,67 @@ def one_draw(model, pairing, **values):
     return from_groups({"posterior": posterior, "sample_stats": xr.Dataset(facts)})
 
 
-@pytest.mark.parametrize("m", [None, 4])
-@pytest.mark.parametrize(("most_exact", "tolerance"), [(10, 1e-9), (0, 0.2)])
-def test_the_pointwise_density_sums_out_the_pairing(m, most_exact, tolerance, monkeypatch):
-    monkeypatch.setattr(leave_one_out, "MOST_EXACT", most_exact)
-    rng, n = np.random.default_rng(0), 5 if m else 7
-    scores, x, y = (
-        rng.normal(size=(n, m or n)),
-        rng.normal(size=m + 1 if m else n),
-        rng.normal(size=n),
-    )
+def pointwise(prior, scores, x, y):
     with pm.Model() as model:
-        perm = (pms.Matching if m else pms.Permutation)("perm", scores)
+        perm = prior("perm", scores)
         pm.Normal("y", (pm.Normal("slope") * x)[perm], observed=y)
-    pairings = all_pairings(n, m)
-    trace = pms.compute_log_likelihood(
-        one_draw(model, pairings[0], slope=1.3), model, progressbar=False
-    )
-    rows = stats.norm.logpdf(y, 1.3 * x[pairings])
-    joint = (log_weights(pairings, np.pad(scores, [(0, 0), (0, 1)])) + rows.sum(axis=1))[:, None]
-    expected = special.logsumexp(joint) - special.logsumexp(joint - rows, axis=0)
-    np.testing.assert_allclose(trace["log_likelihood"]["y"][0, 0], expected, atol=tolerance)
+    trace = one_draw(model, perm.owner.op.structure.reference, slope=1.3)
+    return pms.compute_log_likelihood(trace, model, progressbar=False)["log_likelihood"]["y"][0, 0]
+
+
+def left_out(total, scores, x, y):
+    """Each row's density given the others, from a function that sums over pairings."""
+    prior, density = np.exp(scores), stats.norm.pdf(y[:, None], 1.3 * x)
+    without = [total(prior * np.where(row[:, None], 1, density)) for row in np.eye(len(y))]
+    return np.log(total(prior * density) / without)
+
+
+@pytest.mark.parametrize("m", [None, 4])
+def test_the_pointwise_density_sums_out_the_pairing(m):
+    rng, n = np.random.default_rng(0), 5 if m else 7
+    scores, x = rng.normal(size=(n, m or n)), rng.normal(size=m + 1 if m else n)
+    y, pairings = rng.normal(size=n), all_pairings(n, m)
+    found = pointwise(pms.Matching if m else pms.Permutation, scores, x, y)
+
+    def total(weights):
+        return weights[np.arange(n), pairings].prod(axis=1).sum()
+
+    expected = left_out(total, np.pad(scores, [(0, 0), (0, bool(m) * 1)]), x, y)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("mean", [1, 6])
+def test_belief_propagation_is_exact_on_a_tree(mean):
+    """Row k may take column k or k + 1, so that the pairs form one path of 121 records."""
+    rng, n = np.random.default_rng(0), 60
+    allowed = np.eye(n, n + 1) + np.eye(n, n + 1, 1) > 0
+    scores = np.where(allowed, rng.normal(mean, 1, allowed.shape), -np.inf)
+    x, y = rng.normal(size=n + 2), rng.normal(size=n)
+
+    def total(weights):
+        free, taken = 1.0, 0.0  # by the state of the next column
+        for k, row in enumerate(weights):
+            free, taken = free * row[k] + (free + taken) * row[-1], (free + taken) * row[k + 1]
+        return free + taken
+
+    expected = left_out(total, np.pad(scores, [(0, 0), (0, 1)]), x, y)
+    print("BP tree", float(abs(pointwise(pms.Matching, scores, x, y) - expected).max()))
+    np.testing.assert_allclose(pointwise(pms.Matching, scores, x, y), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("diagonal", [0, 3])
+def test_belief_propagation_is_close_on_a_dense_table(diagonal):
+    rng, n = np.random.default_rng(0), 16
+    scores, x = rng.normal(size=(n, n)) + diagonal * np.eye(n), rng.normal(size=n)
+    y = rng.normal(1.3 * x)
+    signs = 1 - 2 * (np.arange(2 ** (n - 1))[:, None] >> np.arange(n) & 1)
+
+    def total(weights):  # Glynn's formula for the permanent, up to a factor
+        return signs.prod(axis=1) @ (signs @ weights.T).prod(axis=1)
+
+    errors = abs(pointwise(pms.Permutation, scores, x, y) - left_out(total, scores, x, y))
+    print("BP", float(errors.max()), float(errors.mean()))
+    assert errors.max() < 0.05
 
 
 def test_loo_agrees_with_refits():

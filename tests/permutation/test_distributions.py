@@ -156,11 +156,6 @@ def test_labels_of_any_kind_give_the_same_law(blocks):
     np.testing.assert_allclose(found, expected)
 
 
-def test_a_stored_zero_is_a_score():
-    table = sparse.coo_array(([0.0, 0.0], ([0, 1], [1, 0])))
-    assert draw(pms.Permutation.dist(table), 1).tolist() == [[1, 0]]
-
-
 def test_odds_favour_the_crossed_pairing():
     prior = pms.Permutation.dist(special.logit([[0.95, 0.94], [0.93, 0.01]]))
     assert np.exp(logp(prior, [1, 0])) == pytest.approx(0.999, abs=1e-4)

@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import subprocess
 import sys
 
@@ -55,6 +56,8 @@ def test_statistics_describe_the_draws(line):
 
 @pytest.mark.parametrize("context", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_a_seed_gives_the_same_draws_on_several_cores(request, context):
+    if context not in multiprocessing.get_all_start_methods():
+        pytest.skip(f"needs {context}")
     line = request.getfixturevalue("line" if context == "fork" else "cached_line")
     options = QUIET | {"cores": 2, "mp_ctx": context, "model": line["model"], "random_seed": 1}
     found = pm.sample(50, tune=300, chains=2, **options)["posterior"]

@@ -1,8 +1,8 @@
 """Draws of a pairing, kept as their differences from the first, and on disk once they are many."""
 
-from io import SEEK_END
-from tempfile import SpooledTemporaryFile
-from threading import Lock
+import mmap
+from collections.abc import Iterable
+from tempfile import TemporaryFile
 from typing import Any
 from weakref import finalize
 
@@ -37,37 +37,55 @@ def _decode(record: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 class PairingStore:
-    """A list of pairings that only grows. Its file is anonymous, and goes when it does."""
+    """A list of pairings that only grows. Its file is anonymous, and goes when it does.
 
-    def __init__(self, reference: np.ndarray, ends: Any = (0,), data: bytes = b"") -> None:
-        self.reference, self.ends = reference, list(ends)
-        self.file, self.lock = SpooledTemporaryFile(_IN_MEMORY), Lock()  # noqa: SIM115
-        finalize(self, self.file.close)
-        self.file.write(data)
+    If a write fails, `error` says why, and that draw and any later ones stay in memory.
+    """
+
+    def __init__(self, reference: np.ndarray, records: Iterable[bytes] = ()) -> None:
+        self.reference, self.size = reference, 0
+        self.records: list[bytes | slice] = []  # each draw, or its place in the file
+        self.file: Any = None
+        self.error: str | None = None
+        for record in records:
+            self._keep(record)
 
     def append(self, pairing: np.ndarray) -> None:
-        record = _encode(pairing.astype(np.int32, copy=False), self.reference)
-        with self.lock:
-            self.file.seek(0, SEEK_END)
-            self.file.write(record.data)
-            self.ends.append(self.file.tell())
+        self._keep(_encode(pairing.astype(np.int32, copy=False), self.reference).tobytes())
+
+    def _keep(self, record: bytes) -> None:
+        self.size += len(record)
+        try:
+            in_memory = self.size <= _IN_MEMORY or self.error
+            self.records.append(record if in_memory else self._write(record))
+        except OSError as error:
+            self.error = str(error)
+            self.records.append(record)
+
+    def _write(self, record: bytes) -> slice:
+        if self.file is None:
+            self.file = TemporaryFile(buffering=0)  # noqa: SIM115
+            finalize(self, self.file.close)
+        start, written = self.file.tell(), 0
+        while written < len(record):
+            written += self.file.write(record[written:])
+        return slice(start, start + written)
 
     def __len__(self) -> int:
-        return len(self.ends) - 1
+        return len(self.records)
 
     def __getitem__(self, number: int) -> np.ndarray:
-        return _decode(
-            np.frombuffer(self._read(self.ends[number], self.ends[number + 1]), np.uint32),
-            self.reference,
-        )
+        return _decode(np.frombuffer(self._read(self.records[number]), np.uint32), self.reference)
 
-    def _read(self, start: int, end: int) -> bytes:
-        with self.lock:
-            self.file.seek(start)
-            return self.file.read(end - start)
+    def _read(self, record: bytes | slice) -> bytes:
+        if isinstance(record, bytes):
+            return record
+        # Forked processes share the file's offset, which a map does not use.
+        with mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
+            return whole[record]
 
     def __reduce__(self) -> tuple[type, tuple]:
-        return PairingStore, (self.reference, self.ends, self._read(0, self.ends[-1]))
+        return PairingStore, (self.reference, list(map(self._read, self.records)))
 
     def __deepcopy__(self, memo: dict) -> "PairingStore":
         """ArviZ copies traces freely, and a finished store never changes."""

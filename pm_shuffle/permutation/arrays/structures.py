@@ -73,6 +73,10 @@ class Structure:
     Blocks of up to 16 rows are summed and drawn exactly. Subclasses know better ways.
     """
 
+    # From a linker's table: the fingerprints of both files' ids, and whether the user ordered them.
+    fingerprints: tuple[int, ...] = ()
+    in_own_order = True
+
     def __init__(self, scores: Scores, reference: np.ndarray) -> None:
         self.scores, self.reference = scores, reference.astype(np.int32)
         self.n = len(reference)
@@ -305,9 +309,9 @@ def from_table(table: sparse.csr_array, outside: float) -> Structure:
     else:
         reference = assignment.any_complete(table, "scores")
         # A pair is in some complete pairing only if it lies on a cycle of evictions.
-        graph = assignment.eviction_graph(table, reference)
-        holders = graph.indices.copy()
-        block = csgraph.connected_components(graph, connection="strong")[1]
+        evictions = assignment.eviction_graph(table, reference)
+        holders = evictions.indices.copy()
+        block = csgraph.connected_components(evictions, connection="strong")[1]
         table = assignment.keep_entries(
             table, block[assignment.entry_rows(table)] == block[holders]
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial.laguerre import laggauss
 from numpy.polynomial.legendre import leggauss
 
+from pm_shuffle.permutation.arrays.hamming import gamma_for_rate
 from pm_shuffle.permutation.arrays.kernels import below, compiled, uniform
 
 _NODES = 48
@@ -64,8 +65,8 @@ def _window(u: np.ndarray, floor: float) -> tuple[float, float, float]:
 
 
 @compiled
-def _block(u: np.ndarray, displaced: np.ndarray) -> float:
-    """Return a block's log Z, and fill in each row's chance of being displaced."""
+def _quadrature(u: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """A block's log Z, the nodes t − 1, and each node's share of Z."""
     if len(u) < 2 * _NODES:
         nodes, logs = _LAGUERRE[0] - 1, np.log(_LAGUERRE[1])
     else:
@@ -85,12 +86,68 @@ def _block(u: np.ndarray, displaced: np.ndarray) -> float:
     largest = logs.max()
     terms = products * np.exp(logs - largest)
     total = terms.sum()
-    terms *= nodes / total
+    return largest + math.log(total), nodes, terms / total
+
+
+@compiled
+def _block(u: np.ndarray, displaced: np.ndarray) -> float:
+    """Return a block's log Z, and fill in each row's chance of being displaced."""
+    log_total, nodes, shares = _quadrature(u)
+    terms, ratios = shares * nodes, np.empty(_NODES)
     for row in range(len(u)):
         for k in range(_NODES):
-            products[k] = terms[k] / (1 + nodes[k] * u[row])
-        displaced[row] = u[row] * products.sum()
-    return largest + math.log(total)
+            ratios[k] = terms[k] / (1 + nodes[k] * u[row])
+        displaced[row] = u[row] * ratios.sum()
+    return log_total
+
+
+@compiled
+def _count_moments(u: np.ndarray) -> tuple[float, np.ndarray]:
+    """The mean number of displaced rows, and its covariance with each row's being one."""
+    _, nodes, shares = _quadrature(u)
+    counts, covariance, terms = np.zeros(_NODES), np.empty(len(u)), np.empty(_NODES)
+    for each in u:
+        for k in range(_NODES):
+            counts[k] += nodes[k] * each / (1 + nodes[k] * each)
+    mean = (shares * counts).sum()
+    for row, each in enumerate(u):
+        for k in range(_NODES):
+            own = nodes[k] * each / (1 + nodes[k] * each)
+            terms[k] = shares[k] * own * (counts[k] - mean + 1 - own)
+        covariance[row] = terms.sum()
+    return mean, covariance
+
+
+@compiled
+def shift_for_rates(
+    rate: np.ndarray, members: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The s at which gamma = s − logit(rate) makes each block expect the sum of its rates.
+
+    Each row gets an equal part of its block's s, and the derivative of s in its own rate.
+    """
+    parts, derivative = np.zeros(len(rate)), np.zeros(len(rate))
+    for block in range(len(starts) - 1):
+        rows = members[starts[block] : starts[block + 1]]
+        size, own = len(rows), rate[rows]
+        if size < 2:
+            continue
+        target, odds = own.sum(), own / (1 - own)
+        goal = math.log(target / (size - target))
+        # Newton's method on the logit of the mean, from the answer for equal rates.
+        shift = gamma_for_rate(np.full(1, target / size), np.full(1, size))[0][0] + goal
+        for _ in range(50):
+            mean, covariance = _count_moments(odds * math.exp(-shift))
+            variance = covariance.sum()
+            excess = np.log(mean / (size - mean)) - goal
+            if not abs(excess) < np.inf or variance <= 0:  # so close to 0 or 1 that it rounds
+                break
+            shift += min(max(excess * mean * (size - mean) / (size * variance), -2.0), 2.0)
+            derivative[rows] = (covariance / (own * (1 - own)) - 1) / variance
+            if abs(excess) < 1e-5:
+                break
+        parts[rows] = shift / size
+    return parts, derivative
 
 
 @compiled

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pm_shuffle.backend.compat import from_groups
 from pm_shuffle.permutation.arrays.store import PairingStore
-from pm_shuffle.permutation.traces import from_groups, stored_variable
+from pm_shuffle.permutation.traces import stored_variable
 
 
 @dataclass(repr=False, eq=False)

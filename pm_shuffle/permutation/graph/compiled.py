@@ -21,6 +21,7 @@ from pm_shuffle.permutation.graph.conditional import Conditional
 from pm_shuffle.permutation.graph.indexing import indices_of
 from pm_shuffle.permutation.graph.objective import Objective, RowSums, find_row_sums
 from pm_shuffle.permutation.graph.ops import level_vector, pairing_op
+from pm_shuffle.permutation.graph.rewrites import without_dims
 from pm_shuffle.permutation.graph.scales import Scales
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.graph.tracing import Trace
@@ -83,10 +84,10 @@ class CompiledModel:
         self.scales = Scales(model, pairings)
         self.continuous = list(model.continuous_value_vars)
         variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
-        plain = model.logp(variables, jacobian=False, sum=False)
+        plain = without_dims(model.logp(variables, jacobian=False, sum=False))
         # Rewritten as NUTS sees them, which makes logarithms of products and the like stable.
         self.terms = list(rewrite_pregrad(plain))
-        jacobians = _log_jacobians(model)
+        jacobians = without_dims(_log_jacobians(model))
         self.log_jacobian = pt.sum([0.0, *(each.sum() for each in jacobians)])
 
         by_variable = dict(zip(variables, self.terms, strict=True))
@@ -100,7 +101,13 @@ class CompiledModel:
             trace, structure = start_trace(model, pairing, point), pairing.owner.op.structure
             others = [term for each, term in by_variable.items() if each is not pairing]
             linked = [term for term in others + jacobians if trace.pairing in ancestors([term])]
-            _check_lengths(trace, [*plain, *model.unobserved_value_vars], structure)
+            if linked and not structure.in_own_order:
+                raise ValueError(
+                    f"The model uses `{pairing.name}` on the files' rows, but its scores do not "
+                    "know their order. Give `link_scores` each file's ids as they stand in the "
+                    "model, as `left_ids` and `right_ids`."
+                )
+            _check_lengths(trace, plain + without_dims(model.unobserved_value_vars), structure)
             conditional = Conditional(trace, structure, linked, gamma_of(model, pairing), mode)
             self.conditionals[conditional.name] = conditional
             if conditional.scorer:

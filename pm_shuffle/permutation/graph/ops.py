@@ -17,6 +17,7 @@ from pm_shuffle.backend.compat import numba_core_rv_funcify, numba_njit
 from pm_shuffle.backend.kernel_op import KernelOp
 from pm_shuffle.permutation.arrays.scores import Scores, score_totals
 from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.graph.pairing_type import PairingType
 
 
 def fixed_tensor(value: Any) -> TensorVariable:
@@ -131,6 +132,11 @@ class PairingRV(RandomVariable):
     def __init__(self, structure: Structure, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.structure = structure
+
+    def make_node(self, *inputs: Any) -> Apply:
+        node = super().make_node(*inputs)
+        rng, drawn = (each.type for each in node.outputs)
+        return Apply(self, node.inputs, [rng(), PairingType(drawn.dtype, drawn.shape)()])
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple[int]:
         return (self.structure.n,)

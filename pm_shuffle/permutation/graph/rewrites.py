@@ -1,11 +1,13 @@
 """Graph rewrites that make users' natural spellings fast."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pytensor import shared
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, node_rewriter
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
@@ -44,6 +46,14 @@ def gather_after_product(graph: FunctionGraph, node: Apply) -> list[TensorVariab
     if pairing.ndim != 1 or not _is_pairing(graph, pairing):
         return None
     return [node.op(gather.inputs[0], node.inputs[1]).squeeze(1)[pairing][:, None]]
+
+
+def without_dims(outputs: Sequence[Any]) -> list[TensorVariable]:
+    """Write the named axes of `pymc.dims` as plain tensor operations."""
+    outputs = [each.values if hasattr(each.type, "dims") else each for each in outputs]
+    if not any(hasattr(each.type, "dims") for each in ancestors(outputs)):
+        return outputs
+    return list(rewrite_graph(clone_replace(outputs), include=("lower_xtensor",)))
 
 
 def share_data(outputs: Sequence[TensorVariable]) -> list[TensorVariable]:

@@ -10,6 +10,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from pm_shuffle.permutation.graph.rewrites import without_dims
 from pm_shuffle.permutation.graph.scorer import Point, PointFunction
 
 # These run a few thousand times at most, which takes less than compiling them.
@@ -20,9 +21,8 @@ _MOST_DERIVED = 2000  # entries of a deterministic that is reported beside the p
 class Scales:
     def __init__(self, model: Model, pairings: Sequence[TensorVariable]) -> None:
         named = [each for each in model.unobserved_RVs if each not in pairings]
-        self.graphs = dict(
-            zip((x.name for x in named), model.replace_rvs_by_values(named), strict=True)
-        )
+        graphs = without_dims(model.replace_rvs_by_values(named))
+        self.graphs = dict(zip((x.name for x in named), graphs, strict=True))
         self.derived = {each.name for each in model.deterministics}
         self.pairings = {model.rvs_to_values[each] for each in pairings}
 

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
 from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW
-from pm_shuffle.permutation.graph.rewrites import share_data
+from pm_shuffle.permutation.graph.rewrites import share_data, without_dims
 from pm_shuffle.permutation.graph.rules import row_sums
 from pm_shuffle.permutation.graph.tracing import Feature, Trace
 
@@ -102,7 +102,7 @@ class PointFunction:
         rewrite = (
             "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
         )
-        outputs = share_data(outputs)
+        outputs = share_data(without_dims(outputs))
         inputs = list(explicit_graph_inputs(outputs))
         self.names = [each.name for each in inputs]
         self.function = pytensor.function(
