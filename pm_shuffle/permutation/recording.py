@@ -32,7 +32,7 @@ class _ChosenVariables(NDArray):
     """A backend given to PyMC can hold transformed variables, which `var_names` cannot name."""
 
     def setup(self, *args: Any, **kwargs: Any) -> None:
-        self.samples = {}  # each chain has a shallow copy of this object
+        self.samples: dict = {}  # each chain has a shallow copy of this object
         super().setup(*args, **kwargs)
 
 

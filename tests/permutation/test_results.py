@@ -10,6 +10,7 @@ import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pymc.backends.zarr import ZarrTrace
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
@@ -122,7 +123,7 @@ def test_a_zarr_trace_is_read(converted):
     pairs = {"unique_id_l": [0, 0, 1], "unique_id_r": [0, 1, 1], "match_weight": [1, 0, -1]}
     scores = pms.link_scores(pairs)
     try:
-        backend = pm.backends.zarr.ZarrTrace()
+        backend = ZarrTrace()
     except (RuntimeError, TypeError):
         pytest.skip("this PyMC needs another version of zarr")
     with pm.Model():

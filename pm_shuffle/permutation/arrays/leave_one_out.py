@@ -16,6 +16,7 @@ from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.arrays.subsets import log_minors
 
 MOST_EXACT = 10  # rows in a component; larger ones take belief propagation
+SETTLED = 2e-3  # it stops once no row's best partner changes more in probability
 
 
 @compiled
@@ -90,6 +91,6 @@ class LeaveOneOut:
             self.bids = weights.copy()
         width, free = self.structure.columns + self.structure.n, float(scores.unmatched >= 0)
         sent, _ = messages.propagate(
-            table.indptr, columns, weights, none, width, free, self.bids, 300, 2e-3
+            table.indptr, columns, weights, none, width, free, self.bids, 300, SETTLED
         )
         return _from_messages(table.indptr, table.prior, density, sent)
