@@ -16,10 +16,10 @@ import pymc as pm
 from questionnaire_designs import Questionnaire, random_questionnaire
 
 import pm_shuffle as pms
-from pm_shuffle.cca.model import ETA, FRANK_SD, SLOPE_SD
-from pm_shuffle.cca.pair_evidence import PairData, PairEvidence
-from pm_shuffle.cca.pair_fit import fit_graph
-from pm_shuffle.cca.pairwise_op import PairwiseLogp
+from pm_shuffle.cca.models.evidence import PairData, PairEvidence
+from pm_shuffle.cca.models.ready import ETA, FRANK_SD, SLOPE_SD
+from pm_shuffle.cca.ops.pairwise import PairwiseLogp
+from pm_shuffle.cca.pairs.fit import fit_graph
 
 NAMES = ("corr", "slope", "cutpoints", "dependence")
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pm_shuffle.cca.graph import ItemGraph
-from pm_shuffle.cca.simulation import draw_answers, draw_correlated
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import draw_answers, draw_correlated
 
 # The number of items of each factor, of edges, and of rows.
 DESIGNS = {

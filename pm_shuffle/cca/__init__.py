@@ -1,20 +1,21 @@
 """Questionnaires: the structured canonical correlation model."""
 
-from pm_shuffle.cca import search
-from pm_shuffle.cca.graph import ItemGraph
-from pm_shuffle.cca.model import cca_model
-from pm_shuffle.cca.pairwise import PairwiseCCA
-from pm_shuffle.cca.priors import correlation_prior, cutpoints_prior, residual_prior
-from pm_shuffle.cca.search import *  # noqa: F403
-from pm_shuffle.cca.structured import StructuredCCA
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.learn import learn_structure
+from pm_shuffle.cca.models.pairwise import PairwiseCCA
+from pm_shuffle.cca.models.priors import correlation_prior, cutpoints_prior, residual_prior
+from pm_shuffle.cca.models.ready import cca_model
+from pm_shuffle.cca.models.structured import StructuredCCA
+from pm_shuffle.cca.results.result import StructureFit
 
 __all__ = [
     "ItemGraph",
     "PairwiseCCA",
+    "StructureFit",
     "StructuredCCA",
     "cca_model",
     "correlation_prior",
     "cutpoints_prior",
+    "learn_structure",
     "residual_prior",
 ]
-__all__ += search.__all__

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import logsumexp, softmax
 
-from pm_shuffle.cca.pair_model import PairModel
-from pm_shuffle.cca.pair_probabilities import SMALLEST_CELL, cells
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, cells
+from pm_shuffle.cca.pairs.model import PairModel
 
 PRIOR_SCALE = 5.0
 LARGEST_THETA = 30.0

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pm_shuffle.cca.pair_fit import PairFit, least_squares
-from pm_shuffle.cca.pair_model import PairModel
-from pm_shuffle.cca.pair_precision import DiagonalPrecision
+from pm_shuffle.cca.pairs.fit import PairFit, least_squares
+from pm_shuffle.cca.pairs.model import PairModel
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision
 from pm_shuffle.cca.search.orientation import edge_orientation
-from pm_shuffle.cca.search.penalised_score import PenalisedScore
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import BELOW_FLOOR, Outcome, Problem
+from pm_shuffle.cca.silva.penalised_score import PenalisedScore
 
 # A Frank edge has all but reached its limit here.
 _STRONGEST_THETA = 35.0

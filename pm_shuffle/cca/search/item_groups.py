@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pm_shuffle.cca.elimination import plan_circuit
-from pm_shuffle.cca.exact import exact_logp
-from pm_shuffle.cca.graph import ItemGraph
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.elimination import plan_circuit
+from pm_shuffle.cca.laws.exact import exact_logp
 
 _RADIUS = 4.2
 _CHUNK_ROWS = 100_000

@@ -11,10 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from pm_shuffle.cca.pair_probabilities import SMALLEST_CELL
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL
 from pm_shuffle.cca.search.item_groups import ItemGroup, factor_grid
-from pm_shuffle.cca.search.penalised_score import PenalisedScore
 from pm_shuffle.cca.search.problem import Problem, item_directions
+from pm_shuffle.cca.silva.penalised_score import PenalisedScore
 
 
 def edge_orientation(

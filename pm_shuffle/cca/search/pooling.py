@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pm_shuffle.cca.pair_model import Expansion, PairModel
+from pm_shuffle.cca.pairs.model import Expansion, PairModel
 
 # Heavy tails leave alone an item that is clearly unlike the rest.
 _TAILS = 4

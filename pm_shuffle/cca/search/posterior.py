@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pm_shuffle.cca.pair_precision import as_dense, joint_precision
+from pm_shuffle.cca.pairs.precision import as_dense, joint_precision
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
 from pm_shuffle.cca.search.spike_and_slab import SPREAD, lone_probabilities, sample_effects

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pm_shuffle.cca.graph import ItemGraph
-from pm_shuffle.cca.identification import identified_additions
-from pm_shuffle.cca.pair_fit import PairFit
-from pm_shuffle.cca.pair_model import PairModel
-from pm_shuffle.cca.pair_tables import PairTables
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.pairs.fit import PairFit
+from pm_shuffle.cca.pairs.identification import identified_additions
+from pm_shuffle.cca.pairs.model import PairModel
+from pm_shuffle.cca.pairs.tables import PairTables
 
 # Why a pair that the search favoured has no edge.
 UNIDENTIFIED, BELOW_FLOOR, OVER_BUDGET = "unidentified", "below min_effect", "over max_edges"

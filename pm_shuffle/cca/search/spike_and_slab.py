@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
+
+from pm_shuffle.backend.jit import jit
 
 MEANS = np.array([0.0, 0.22, 0.42, 0.63, 0.85, -0.22, -0.42, -0.63, -0.85])
 SPREAD = 0.1
@@ -82,7 +83,7 @@ def _condition(
     return members, covariance, mean, left_precision, score - mean[:size] @ rows
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def _weigh(
     precision: float, score: float, log_odds: np.ndarray, shares: np.ndarray
 ) -> tuple[float, float]:
@@ -103,7 +104,7 @@ def _weigh(
     return best + common, shrink * (score / _TIGHTNESS + centre)
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def lone_probabilities(precision: np.ndarray, score: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """Return the probability of each effect, taken alone."""
     result, shares, log_odds = np.empty(len(score)), np.zeros(len(MEANS)), np.log(odds)
@@ -114,7 +115,7 @@ def lone_probabilities(precision: np.ndarray, score: np.ndarray, odds: np.ndarra
     return result
 
 
-@njit(cache=True)
+@jit
 def _pick(shares: np.ndarray, level: float) -> int:
     """Return the place where the running total of ``shares`` passes ``level``."""
     place = 0
@@ -124,7 +125,7 @@ def _pick(shares: np.ndarray, level: float) -> int:
     return place
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def _sweep(
     precision: np.ndarray,
     members: np.ndarray,
@@ -181,7 +182,7 @@ def _sweep(
             size = _add(state, size, index, _pick(shares, level))
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def _add(state: tuple[np.ndarray, ...], size: int, index: int, kind: int) -> int:
     precision, members, covariance, mean, left_precision, left_score, kinds = state
     variance = 1 / (left_precision[index] + _TIGHTNESS)
@@ -197,7 +198,7 @@ def _add(state: tuple[np.ndarray, ...], size: int, index: int, kind: int) -> int
     return size + 1
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def _remove(state: tuple[np.ndarray, ...], size: int, slot: int) -> int:
     _, members, covariance, mean, _, _, kinds = state
     variance, last = covariance[slot, slot], size - 1
@@ -213,7 +214,7 @@ def _remove(state: tuple[np.ndarray, ...], size: int, slot: int) -> int:
     return last
 
 
-@njit(cache=True, error_model="numpy")
+@jit
 def _shift(state: tuple[np.ndarray, ...], pull: np.ndarray, variance: float, effect: float) -> None:
     """Free one effect, or fix it at zero; ``pull`` is how all the members move with it."""
     precision, members, covariance, mean, left_precision, left_score, _ = state

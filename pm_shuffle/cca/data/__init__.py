@@ -1,0 +1,1 @@
+"""From tables of answers to codes. Data frames end here."""

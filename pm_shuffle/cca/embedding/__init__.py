@@ -1,0 +1,1 @@
+"""Factor scores for known parameters."""

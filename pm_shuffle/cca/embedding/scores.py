@@ -1,0 +1,193 @@
+"""Factor scores with their uncertainty, for known parameters."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+
+import numba
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import softmax
+
+from pm_shuffle.cca.embedding.composite import composite_modes, edge_correlations
+from pm_shuffle.cca.embedding.propagation import propagate
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import check_family, residual_correlation
+from pm_shuffle.cca.laws.elimination import GraphTooWideError, plan_circuit
+from pm_shuffle.cca.laws.exact import exact_logp
+from pm_shuffle.cca.laws.pair_grids import edge_links
+
+METHODS = ("auto", "exact", "composite")
+
+# Takes codes (rows, items) and factors (rows, points, factors). Gives values and gradients.
+LogPosterior = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_CHUNK_ROWS = 1000
+# Gauss–Hermite nodes on each axis, for as many factors as make a product rule affordable.
+_NODES = {1: 21, 2: 9, 3: 5}
+_MAX_STEPS = 12
+# A normal approximation is final once a step moves it by less than this many of its own sds.
+_SETTLED = 0.15
+
+
+def factor_scores(
+    codes: np.ndarray,
+    graph: ItemGraph,
+    corr: np.ndarray,
+    slope: np.ndarray,
+    cutpoints: np.ndarray,
+    dependence: np.ndarray,
+    family: str = "frank",
+    method: str = "auto",
+) -> tuple[np.ndarray, np.ndarray, str]:
+    """Score rows of answers on the factors. A row's result does not depend on the other rows.
+
+    Parameters
+    ----------
+    codes : ndarray of int, shape (rows, items)
+        0 to K − 1, and −1 for no answer.
+    graph, corr, slope, cutpoints, dependence, family
+        The model. A binary item's one cutpoint is minus its intercept.
+    method : {"auto", "exact", "composite"}
+        "exact" gives the mean and sd of the posterior under the full likelihood, by numerical
+        integration. "composite" gives the maximum of Silva's pairwise objective, and its root
+        mean square distance from the factors. "auto" is "exact" unless the graph is too wide.
+
+    Returns
+    -------
+    score, sd : ndarray, shape (rows, factors)
+    method : str
+        The method that was used.
+    """
+    method = _choose_method(graph, family, method)
+    corr, slope, cutpoints, dependence = (
+        np.array(value, dtype=float, order="C") for value in (corr, slope, cutpoints, dependence)
+    )
+    patterns, which = _distinct_rows(codes, graph, cutpoints)
+    links = edge_links(graph, family)
+    # Frank residuals are not jointly normal, but normal ones with their correlations come close.
+    residual = edge_correlations(links, dependence) if family == "frank" else dependence
+    residuals = residual_correlation(graph.edge_items, graph.is_reversed, residual)
+    linked = graph.degree > 0
+    prior = block_diag(corr, residuals[np.ix_(linked, linked)])
+    place = np.where(linked, len(corr) + np.cumsum(linked) - 1, -1)
+    log_posterior = partial(_log_posterior, graph, corr, slope, cutpoints, dependence)
+
+    def score(chunk: np.ndarray) -> np.ndarray:
+        mean, covariance = propagate(chunk, graph.item_factor, place, prior, slope, cutpoints)
+        variance = np.einsum("nkk->nk", covariance)
+        if method == "composite":
+            parameters = corr, slope, cutpoints, dependence
+            mode = composite_modes(chunk, graph.item_factor, links, *parameters)
+            mean, variance = mode, variance + (mode - mean) ** 2
+        elif not graph.edges or family == "frank":
+            root = np.linalg.cholesky(covariance)
+            if graph.edges:
+                _fit_normal(log_posterior, chunk, mean, root)
+                variance = (root**2).sum(axis=2)
+            if len(corr) in _NODES:
+                mean, variance = _integrate(log_posterior, chunk, mean, root)
+        return np.stack([mean, np.sqrt(variance)])
+
+    chunks = np.array_split(patterns, len(patterns) // _CHUNK_ROWS + 1)
+    with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+        mean, sd = np.concatenate(list(pool.map(score, chunks)), axis=1)
+    return mean[which], sd[which], method
+
+
+def _choose_method(graph: ItemGraph, family: str, method: str) -> str:
+    check_family(family)
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
+    if method != "composite" and family == "frank":
+        try:
+            plan_circuit(graph)
+        except GraphTooWideError as error:
+            if method == "exact":
+                raise ValueError(f"{error} For scores, use method='composite'.") from None
+            return "composite"
+    return "exact" if method == "auto" else method
+
+
+def _distinct_rows(
+    codes: np.ndarray, graph: ItemGraph, cutpoints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct patterns of answers, and which of them each row is."""
+    codes, top = np.asarray(codes), np.isfinite(cutpoints).sum(axis=1)
+    if codes.ndim != 2 or codes.shape[1] != len(top):
+        raise ValueError(f"codes must have the shape (rows, {len(top)}), not {codes.shape}.")
+    for row, item in np.argwhere(~((codes >= -1) & (codes <= top)))[:1]:
+        raise ValueError(
+            f"Item {graph.items[item]!r} has the code {codes[row, item]} in row {row}, "
+            f"but its cutpoints allow only 0 to {top[item]}."
+        )
+    rows = np.ascontiguousarray(codes, dtype=np.int8).view(f"V{len(top)}").ravel()
+    distinct, which = np.unique(rows, return_inverse=True)
+    return distinct.view(np.int8).reshape(-1, len(top)), which
+
+
+def _log_posterior(
+    graph: ItemGraph,
+    corr: np.ndarray,
+    slope: np.ndarray,
+    cutpoints: np.ndarray,
+    dependence: np.ndarray,
+    codes: np.ndarray,
+    points: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    answers = np.repeat(codes, points.shape[1], axis=0).astype(np.int32)
+    latent = np.ascontiguousarray(points).reshape(-1, len(corr))
+    value, gradient, *_ = exact_logp(
+        answers, latent, slope, cutpoints, dependence, np.ones(len(latent)), plan_circuit(graph)
+    )
+    pull = latent @ np.linalg.inv(corr)
+    value -= (pull * latent).sum(axis=1) / 2
+    return value.reshape(points.shape[:2]), (gradient - pull).reshape(points.shape)
+
+
+def _fit_normal(
+    log_posterior: LogPosterior, codes: np.ndarray, mean: np.ndarray, root: np.ndarray
+) -> None:
+    """Move each row's normal approximation, in place, to the closest one to its posterior.
+
+    At the minimum of KL(normal ‖ posterior), the gradient of the log posterior averages zero,
+    and its regression on the factors is minus the precision. The averages use 2 × factors
+    points that are exact for cubics, and that spread over all axes.
+    """
+    size = mean.shape[1]
+    angles = 2 * np.pi * np.outer(np.arange(size), np.arange(size)) / size
+    nodes = np.vstack([np.cos(angles) + np.sin(angles), -np.cos(angles) - np.sin(angles)])
+    active = np.arange(len(codes))
+    for iteration in range(_MAX_STEPS):
+        own = root[active]
+        gradient = log_posterior(codes[active], mean[active, None] + nodes @ own.mT)[1] @ own
+        precision = -nodes.T @ gradient / len(nodes)
+        values, vectors = np.linalg.eigh((precision + precision.mT) / 2)
+        # The posterior need not be log-concave. Bounded and shrinking steps keep this stable.
+        values = values.clip(0.4, 10) ** (1 if iteration < 3 else 0.5)
+        change = vectors * values[:, None] ** -0.5 @ vectors.mT
+        step = change @ change @ gradient.mean(axis=1)[:, :, None]
+        step = step.clip(-1, 1) * (1 if iteration < 3 else 0.5)
+        mean[active] += (own @ step)[:, :, 0]
+        root[active] = own @ change
+        moved = np.maximum(np.abs(step[:, :, 0]), np.abs(np.log(values)) / 4)
+        active = active[moved.max(axis=1) > _SETTLED]
+        if not len(active):
+            break
+
+
+def _integrate(
+    log_posterior: LogPosterior, codes: np.ndarray, mean: np.ndarray, root: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return posterior means and variances by Gauss–Hermite quadrature around a normal."""
+    size = mean.shape[1]
+    nodes, weights = (
+        np.array(list(product(axis, repeat=size)))
+        for axis in np.polynomial.hermite_e.hermegauss(_NODES[size])
+    )
+    points = mean[:, None] + nodes @ root.mT
+    offset = (np.log(weights) + nodes**2 / 2).sum(axis=1)
+    mass = softmax(log_posterior(codes, points)[0] + offset, axis=1)[:, :, None]
+    mean = (mass * points).sum(axis=1)
+    return mean, (mass * (points - mean[:, None]) ** 2).sum(axis=1)

@@ -1,0 +1,1 @@
+"""The families of edges, and the distribution functions behind them."""

@@ -1,0 +1,1 @@
+"""The law of the answers: exact probabilities, those of pairs, and draws."""

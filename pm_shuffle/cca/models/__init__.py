@@ -1,0 +1,1 @@
+"""The PyMC distributions, their priors, and a ready model."""

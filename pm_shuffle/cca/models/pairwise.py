@@ -1,0 +1,215 @@
+"""The pairwise composite likelihood of a questionnaire, with its factors integrated out."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import Discrete
+from pytensor.graph.basic import Constant, Variable
+from pytensor.tensor.variable import TensorVariable
+
+from pm_shuffle.backend.compat import logprob_rule
+from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import check_family, draw_correlated
+from pm_shuffle.cca.models.answers_rv import AnswersRV
+from pm_shuffle.cca.models.evidence import PairData, PairEvidence
+from pm_shuffle.cca.models.parameters import (
+    are_ordered,
+    as_corr,
+    as_cutpoints,
+    as_dependence,
+    as_parameter,
+    level_counts,
+    residual_matrix,
+    scale_size,
+    without_row_axes,
+)
+from pm_shuffle.cca.ops.pairwise import CorrelationLogDet, NotPointwise, PairwiseLogp
+
+
+class PairwiseCCARV(AnswersRV):
+    __props__ = (*AnswersRV.__props__, "calibrated", "evidence")
+    name = "pairwise_cca"
+    signature = "(f,f),(p),(p,k),(e)->(p)"
+    _print_name = ("PairwiseCCA", "\\operatorname{PairwiseCCA}")
+
+    def __init__(self, *, calibrated: bool, evidence: PairEvidence | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.calibrated, self.evidence = calibrated, evidence
+
+    def draw_factors(self, rng: np.random.Generator, corr: np.ndarray, size: Any) -> np.ndarray:
+        rows, corr = () if size is None else tuple(size), corr.reshape(corr.shape[-2:]).copy()
+        return draw_correlated(rng, int(np.prod(rows)), corr).reshape(*rows, len(corr))
+
+    @staticmethod
+    def draw_row_factors(rng: np.random.Generator, corr: np.ndarray) -> np.ndarray:
+        return draw_correlated(rng, 1, corr.copy())
+
+
+@logprob_rule.register(PairwiseCCARV)
+def _pairwise_logp(
+    op: PairwiseCCARV, values: list[TensorVariable], *inputs: TensorVariable, **kwargs: Any
+) -> TensorVariable:
+    (answers,), graph, evidence = values, op.graph, op.evidence
+    corr, slope, cutpoints, dependence = map(without_row_axes, inputs[2:], (2, 1, 2, 1))
+    if not isinstance(answers, Constant):
+        raise ValueError(
+            "PairwiseCCA is a likelihood for fixed data: pass a DataFrame or an array as "
+            "observed. Without data it only gives forward draws."
+        )
+    if evidence is None or not np.array_equal(answers.data, evidence.codes):
+        data = _read(answers.data, graph, cutpoints)
+        evidence = PairEvidence.prepare(data, graph, op.family, op.calibrated)
+
+    corr = pt.specify_shape(corr, (len(graph.factors),) * 2)
+    dependence = pt.specify_shape(dependence, len(graph.edges))
+    total = PairwiseLogp(op.calibrated)(
+        corr, slope, cutpoints[:, : evidence.n_cutpoints], dependence, *evidence.variables
+    )[0]
+    if op.family == "gaussian" and graph.edges:
+        rule = "the residual correlations are positive definite"
+        allowed = CorrelationLogDet()(residual_matrix(graph, dependence))[0] > -np.inf
+    else:
+        rule = f"|dependence| <= {MAX_DEPENDENCE:g}"
+        allowed = pt.all(pt.abs(dependence) <= MAX_DEPENDENCE)
+    total = check_parameters(
+        total,
+        CorrelationLogDet()(corr)[0] > -np.inf,
+        are_ordered(cutpoints),
+        allowed,
+        msg=f"corr is a correlation matrix, cutpoints increase, and {rule}",
+    )
+    # A model's data carry the variable's name. A direct call of pm.logp gets the plain total.
+    return total if answers.name is None else NotPointwise()(total)
+
+
+def _read(observed: Any, graph: ItemGraph, cutpoints: TensorVariable, **options: Any) -> PairData:
+    data = PairData.read(observed, graph, scale_size=scale_size(cutpoints), **options)
+    return data.with_sizes(level_counts(cutpoints, data.rows.encoding.n_categories))
+
+
+class PairwiseCCA(Discrete):
+    r"""Rows of answers with the factors integrated out, fitted through their pairs of items.
+
+    The factors are :math:`N(0, \text{corr})`, and answers follow `StructuredCCA` given them.
+    The raw log likelihood is :math:`\sum_{i<j} \sum_{kl} n_{ijkl} \log P(Y_i = k, Y_j = l)`
+    (Silva, UAI 2012). It counts each answer many times, so by default it is replaced by a
+    normal likelihood of the pair statistics whose curvature is the Godambe information.
+    The cost of a gradient does not depend on the number of rows.
+
+    Forward draws are whole rows of codes from 0 to K − 1. There is no pointwise log
+    likelihood, and asking for one is an error.
+
+    Parameters
+    ----------
+    name : str
+    graph : ItemGraph
+    corr : tensor, shape (factors, factors)
+        The factors' correlation matrix, not its Cholesky factor: see `correlation_prior`.
+        One factor needs none.
+    slope : tensor, shape (items,)
+    intercept : tensor, shape (items,), optional
+        For a questionnaire whose items are all binary.
+    cutpoints : tensor, shape (items, K − 1), optional
+        Increasing along each row, and padded with ``inf``: see `cutpoints_prior`.
+    dependence : tensor, shape (edges,)
+        Frank parameters, or residual correlations that form a positive definite matrix.
+    family : {"frank", "gaussian"}
+    calibrated : bool
+        False gives the raw composite likelihood, whose posterior is too narrow.
+    observed : DataFrame or array, optional
+        A pandas or Dask DataFrame is matched by column name. An array holds codes.
+    levels, missing : list or mapping, optional
+        The levels from low to high, and values that mean no answer: one list for all items,
+        or a list for each of some items.
+    weights, sampling_weights : column name or array, optional
+        Frequency weights, which count respondents, and sampling weights, whose scale is free.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> graph = ItemGraph({"mood": ["a", "b", "c", "d"]}, edges=[("a", "b")])
+    >>> truth = PairwiseCCA.dist(graph, slope=1, intercept=0, dependence=5, size=500)
+    >>> with pm.Model(coords=graph.coords):
+    ...     y = PairwiseCCA(
+    ...         "y",
+    ...         graph,
+    ...         slope=pm.HalfNormal("slope", 2, dims="item"),
+    ...         intercept=pm.Normal("intercept", 0, 2, dims="item"),
+    ...         dependence=pm.Normal("dependence", 0, 10, dims="edge"),
+    ...         observed=pm.draw(truth, random_seed=1),
+    ...     )
+    """
+
+    rv_type = PairwiseCCARV
+
+    def __new__(
+        cls,
+        name: str,
+        graph: ItemGraph,
+        *,
+        family: str = "frank",
+        calibrated: bool = True,
+        observed: Any = None,
+        levels: Declared = None,
+        missing: Declared = None,
+        weights: Any = None,
+        sampling_weights: Any = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        check_family(family)
+        cutpoints = as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
+        if isinstance(observed, Variable):
+            raise ValueError(
+                "PairwiseCCA counts its data once, so observed must be a DataFrame or an array, "
+                "not pm.Data or another tensor."
+            )
+        if observed is not None:
+            data = observed
+            if not isinstance(observed, PairData):
+                weighting = {"weights": weights, "sampling_weights": sampling_weights}
+                data = _read(
+                    observed, graph, cutpoints, levels=levels, missing=missing, **weighting
+                )
+            data.warn_of_idle_edges(graph)
+            kwargs["evidence"] = PairEvidence.prepare(data, graph, family, calibrated)
+            observed = data.codes
+        elif weights is not None or sampling_weights is not None:
+            raise ValueError("weights and sampling_weights need observed.")
+        return super().__new__(
+            cls, name, graph, family=family, calibrated=calibrated, observed=observed, **kwargs
+        )
+
+    @classmethod
+    def rv_op(cls, *parameters: TensorVariable, props: dict[str, Any], **kwargs: Any) -> Any:
+        return PairwiseCCARV(**props).variable(*parameters, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        graph: ItemGraph,
+        *,
+        corr: Any = None,
+        slope: Any,
+        intercept: Any = None,
+        cutpoints: Any = None,
+        dependence: Any = None,
+        family: str = "frank",
+        calibrated: bool = True,
+        evidence: PairEvidence | None = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """Return the distribution without adding it to a model. ``size`` counts its rows."""
+        check_family(family)
+        cutpoints = as_cutpoints(graph, intercept, cutpoints)
+        parameters = [
+            as_corr(graph, corr),
+            as_parameter(slope, "slope", graph.items),
+            cutpoints,
+            as_dependence(graph, dependence, family),
+        ]
+        props = {"graph": graph, "family": family, "calibrated": calibrated, "evidence": evidence}
+        return super().dist(parameters, props=props, **kwargs)

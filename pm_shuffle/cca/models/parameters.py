@@ -1,0 +1,170 @@
+"""Checks on the parameters that both questionnaire distributions take."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Constant
+from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.variable import TensorVariable
+
+from pm_shuffle.backend.compat import LKJCorrRV
+from pm_shuffle.cca.data.encoding import MAX_CATEGORIES
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import residual_correlation
+
+# A shape or a single draw is not worth a compiler.
+_PYTHON_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "cxx_only")
+
+
+def check_graph(graph: Any) -> None:
+    """Refuse anything but an `ItemGraph`."""
+    if not isinstance(graph, ItemGraph):
+        raise ValueError(f"graph must be an ItemGraph, not a {type(graph).__name__}.")
+
+
+def as_parameter(value: Any, name: str, *axes: list[Any] | None) -> TensorVariable:
+    """Return a tensor with one axis for each list of labels, or for each None.
+
+    A single number serves for a whole vector. Pandas objects are matched by their labels.
+    """
+    if isinstance(value, pd.Series | pd.DataFrame):
+        for axis, labels in enumerate(axes[: value.ndim]):
+            if labels is not None and set(labels) <= set(value.axes[axis]):
+                value = value.reindex(labels, axis=axis)
+        value = value.to_numpy(dtype=float)
+    tensor = pt.as_tensor_variable(value)
+    if isinstance(tensor, Constant):
+        if np.isnan(tensor.data).any():
+            raise ValueError(f"{name} holds NaN.")
+        tensor = pt.constant(tensor.data.astype(float))
+    shape = tuple(None if labels is None else len(labels) for labels in axes)
+    if tensor.ndim == 0 and len(shape) == 1:
+        is_constant = isinstance(tensor, Constant)
+        tensor = (
+            pt.constant(np.full(len(axes[0] or ()), tensor.data))
+            if is_constant
+            else pt.full(shape, tensor)
+        )
+    found = known_shape(tensor)
+    if len(found) != len(shape) or any(
+        None not in (length, wanted) and length != wanted
+        for length, wanted in zip(found, shape, strict=True)
+    ):
+        wanted = str(shape).replace("None", "any")
+        raise ValueError(f"{name} must have the shape {wanted} for this graph, not {found}.")
+    return pt.cast(tensor, "float64")
+
+
+def known_shape(tensor: TensorVariable) -> tuple[int | None, ...]:
+    """Return a tensor's present shape, also if it comes from a model's dims or data."""
+    if None not in tensor.type.shape:
+        return tensor.type.shape
+    try:
+        return tuple(map(int, tensor.shape.eval(mode=_PYTHON_MODE)))
+    except MissingInputError:
+        return tensor.type.shape
+
+
+def as_cutpoints(graph: ItemGraph, intercept: Any, cutpoints: Any) -> TensorVariable:
+    """Return the cutpoints of all items. A binary item's one cutpoint is minus its intercept."""
+    check_graph(graph)
+    if (intercept is None) == (cutpoints is None):
+        raise ValueError(
+            "Give either intercept, if all items are binary, or cutpoints. Among ordinal "
+            "items, a binary item has one cutpoint, minus its intercept, and then inf."
+        )
+    if cutpoints is None:
+        return -as_parameter(intercept, "intercept", graph.items)[:, None]
+    cutpoints = as_parameter(cutpoints, "cutpoints", graph.items, None)
+    if not 1 < (scale_size(cutpoints) or 2) <= MAX_CATEGORIES:
+        raise ValueError(f"cutpoints must have from 1 to {MAX_CATEGORIES - 1} columns.")
+    if isinstance(cutpoints, Constant):
+        for item, row in zip(graph.items, cutpoints.data, strict=True):
+            if (row[1:] < row[:-1]).any():
+                raise ValueError(f"The cutpoints of item {item!r} must increase, but are {row}.")
+    return cutpoints
+
+
+def as_corr(graph: ItemGraph, corr: Any) -> TensorVariable:
+    """Return the factors' correlation matrix. One factor needs none."""
+    factors = list(graph.factors)
+    if corr is None and len(factors) > 1:
+        raise ValueError(f"corr is needed for the graph's {len(factors)} factors.")
+    # PyMC 6 gives a Cholesky factor here, which passes for a correlation matrix at the start.
+    if isinstance(corr, TensorVariable) and corr.owner and isinstance(corr.owner.op, LKJCorrRV):
+        raise ValueError(
+            "corr must be a correlation matrix, which pm.LKJCorr does not return. "
+            "Use pm_shuffle.correlation_prior."
+        )
+    corr = as_parameter(np.ones((1, 1)) if corr is None else corr, "corr", factors, factors)
+    if isinstance(corr, Constant) and not _is_correlation(corr.data):
+        raise ValueError(
+            f"corr must be symmetric and positive definite, with ones on its diagonal: {corr.data}."
+        )
+    return corr
+
+
+def _is_correlation(matrix: np.ndarray) -> bool:
+    regular = np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)
+    return regular and np.linalg.eigvalsh(matrix)[0] > 0
+
+
+def residual_matrix(graph: ItemGraph, dependence: TensorVariable) -> TensorVariable:
+    """Return the residual correlations of the items with Gaussian edges, as the edges see them."""
+    linked, ends = np.unique(graph.edge_items, return_inverse=True)
+    half = pt.zeros((len(linked),) * 2)[tuple(ends.reshape(-1, 2).T)].set(dependence)
+    return half + half.T + np.eye(len(linked))
+
+
+def as_dependence(graph: ItemGraph, dependence: Any, family: str = "frank") -> TensorVariable:
+    """Return one parameter for each edge. A graph without edges needs none."""
+    if dependence is None and graph.edges:
+        raise ValueError(f"dependence is needed for the graph's {len(graph.edges)} edges.")
+    labels = graph.coords["edge"]
+    if isinstance(dependence, pd.Series) and isinstance(dependence.index, pd.MultiIndex):
+        labels = graph.edges
+    tensor = as_parameter(np.zeros(0) if dependence is None else dependence, "dependence", labels)
+    if family == "gaussian" and isinstance(tensor, Constant):
+        matrix = residual_correlation(graph.edge_items, graph.is_reversed, tensor.data)
+        if not _is_correlation(matrix):
+            raise ValueError(
+                "With Gaussian edges, dependence holds residual correlations, which must form "
+                f"a positive definite matrix: {tensor.data}."
+            )
+    return tensor
+
+
+def scale_size(cutpoints: TensorVariable) -> int | None:
+    """Return the number of levels of the longest scale, if it is known."""
+    n_cutpoints = known_shape(cutpoints)[-1]
+    return None if n_cutpoints is None else n_cutpoints + 1
+
+
+def level_counts(cutpoints: TensorVariable, in_data: np.ndarray) -> np.ndarray:
+    """Return each item's number of levels, which the padding of its cutpoints shows.
+
+    The data alone cannot tell a short scale from one whose top level nobody chose.
+    """
+    longest = scale_size(cutpoints) or in_data.max()
+    if longest == 2:
+        return np.full_like(in_data, 2)
+    try:
+        example = pm.draw(cutpoints, random_seed=0, mode=_PYTHON_MODE)
+    except (MissingInputError, NotImplementedError):
+        # Flat priors give no draw. Take the longest scales in the data to be the full ones.
+        return np.where(in_data == in_data.max(), longest, in_data)
+    return 1 + (example != np.inf).sum(axis=1)
+
+
+def are_ordered(cutpoints: TensorVariable) -> TensorVariable:
+    """Return whether each item's cutpoints increase."""
+    return pt.all(cutpoints[:, 1:] >= cutpoints[:, :-1])
+
+
+def without_row_axes(parameter: TensorVariable, ndim: int) -> TensorVariable:
+    """Drop the leading axes that a random variable adds to a parameter shared by all rows."""
+    return pt.squeeze(parameter, axis=tuple(range(parameter.ndim - ndim)))

@@ -1,0 +1,242 @@
+"""A ready PyMC model for a questionnaire."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
+
+from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.data.rows import is_dask
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import check_family, residual_correlation
+from pm_shuffle.cca.laws.elimination import plan_circuit
+from pm_shuffle.cca.models import priors
+from pm_shuffle.cca.models.evidence import PairData
+from pm_shuffle.cca.models.latent import latent_factors
+from pm_shuffle.cca.models.pairwise import PairwiseCCA
+from pm_shuffle.cca.models.parameters import as_cutpoints, check_graph
+from pm_shuffle.cca.models.structured import StructuredCCA
+from pm_shuffle.cca.models.transforms import Rescaled
+from pm_shuffle.cca.pairs.fit import PairFit, fit_graph
+
+LIKELIHOODS = ("pairwise", "exact")
+SLOPE_SD = 1.5
+FRANK_SD = 10.0
+ETA = 2.0
+
+# Chains start within this many standard errors of the point fit, and so are overdispersed.
+_SPREAD = 2.0
+# Beyond these sizes the likelihood of a slope, or of a Frank parameter, flattens.
+_SLOPE_UNIT, _FRANK_UNIT = 1.0, 4.0
+# One half would whiten the slopes and the edges each on their own, but a ridge runs through both.
+_MIXING_POWER = 0.75
+# No direction among standardised estimates is taken to have a smaller variance than this.
+_LEAST_VARIANCE = 0.01
+# A standardised loading above this, and within two standard errors of 1, is at the boundary.
+_HIGH_LOADING = 0.95
+
+
+def cca_model(
+    data: Any,
+    graph: ItemGraph,
+    *,
+    likelihood: str = "pairwise",
+    family: str = "frank",
+    calibrated: bool = True,
+    levels: Declared = None,
+    missing: Declared = None,
+    weights: Any = None,
+    sampling_weights: Any = None,
+) -> pm.Model:
+    """Build a model of a questionnaire, with weak priors, ready for ``pm.sample()``.
+
+    Its variables are ``slope`` (Normal(0, 1.5)), ``intercept`` if all items are binary or else
+    ``cutpoints`` (`cutpoints_prior`), ``corr`` (`correlation_prior`) if there are several
+    factors, ``dependence`` (Normal(0, 10), or `residual_prior` for Gaussian edges) if there
+    are edges, and the answers ``y``. The exact model also has each row's factors, ``latent``.
+
+    Turning a factor round changes no probability. A point fit turns each factor so that its
+    standardised loadings have a positive sum, and the slope of the factor's clearest item keeps
+    the sign that it has there. Chains start around that fit.
+
+    Parameters
+    ----------
+    data : DataFrame or array
+    graph : ItemGraph
+    likelihood : {"pairwise", "exact"}
+        `PairwiseCCA` or `StructuredCCA`. The exact model has Frank edges and takes no weights.
+    family, calibrated, levels, missing, weights, sampling_weights
+        As for `PairwiseCCA`.
+
+    Examples
+    --------
+    >>> graph = ItemGraph({"mood": ["a", "b", "c", "d"]}, edges=[("a", "b")])
+    >>> truth = PairwiseCCA.dist(graph, slope=1, intercept=0, dependence=5, size=500)
+    >>> model = cca_model(pm.draw(truth, random_seed=1), graph)
+    >>> sorted(model.named_vars)
+    ['dependence', 'intercept', 'intercept_share', 'slope', 'y']
+    """
+    check_graph(graph)
+    check_family(family)
+    if likelihood not in LIKELIHOODS:
+        raise ValueError(f"likelihood must be one of {LIKELIHOODS}, not {likelihood!r}.")
+    weighting = {"weights": weights, "sampling_weights": sampling_weights}
+    if likelihood == "exact":
+        if family != "frank" or is_dask(data) or any(w is not None for w in weighting.values()):
+            raise ValueError(
+                "Gaussian edges, weights and Dask DataFrames need likelihood='pairwise'."
+            )
+        plan_circuit(graph)  # Refuses a graph that is too wide.
+    answers = PairData.read(data, graph, levels=levels, missing=missing, **weighting)
+    fit = fit_graph(answers.statistics, graph, family)
+    errors = fit.standard_errors()
+    _warn_of_boundary(graph, fit.slope, errors["slope"])
+
+    with pm.Model(coords=graph.coords | {"row": range(len(answers.codes))}) as model:
+        slope = _slope(fit, errors["slope"])
+        parameters: dict[str, Any] = {"slope": slope, **_margins(graph, answers, slope)}
+        if graph.edges:
+            parameters["dependence"] = _dependence(fit, errors["dependence"])
+        root = _correlation_root(graph, fit.corr, errors["corr"])
+        if len(graph.factors) > 1:
+            parameters["corr"] = priors.record_correlation("corr", graph, root)
+        parameters["dims"] = ("row", "item")
+        if likelihood == "pairwise":
+            PairwiseCCA(
+                "y", graph, family=family, calibrated=calibrated, observed=answers, **parameters
+            )
+        else:
+            parameters.pop("corr", None)
+            cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
+            dependence = parameters.get("dependence")
+            latent = latent_factors(fit, answers, root, slope, cutpoints, dependence)
+            codes = pt.constant(answers.codes.astype("int32"), name="y")
+            StructuredCCA("y", graph, latent=latent, observed=codes, **parameters)
+    return model
+
+
+def _start_at(start: np.ndarray, transform: Rescaled) -> dict[str, Any]:
+    # PyMC cannot copy a model that has initvals, as pm.do and compute_log_likelihood must.
+    # A support point does the same job, and only a CustomDist lets one choose it.
+    return {
+        "support_point": lambda rv, *_: pt.broadcast_to(start, rv.shape),
+        "default_transform": transform,
+    }
+
+
+def _normal(
+    name: str,
+    sd: float,
+    start: np.ndarray,
+    error: np.ndarray,
+    mixing: np.ndarray,
+    unit: float,
+    dims: str,
+    sign: Any = None,
+) -> TensorVariable:
+    slope = np.minimum(np.hypot(unit, start), 3 * unit)  # Roughly the link's, at the start.
+    transform = Rescaled(mixing * _scale(error / slope), "stretch", unit, sign)
+    return pm.CustomDist(
+        name,
+        0.0,
+        sd,
+        dist=lambda mu, sigma, size: pm.Normal.dist(mu, sigma, size=size),
+        class_name="Normal",
+        dims=dims,
+        **_start_at(start, transform),
+    )
+
+
+def _beta(
+    name: str, alpha: np.ndarray, beta: np.ndarray, start: np.ndarray, error: np.ndarray
+) -> TensorVariable:
+    transform = Rescaled(_scale(error / (start * (1 - start))), "logistic")
+    return pm.CustomDist(
+        name,
+        alpha,
+        beta,
+        dist=lambda alpha, beta, size: pm.Beta.dist(alpha, beta, size=size),
+        class_name="Beta",
+        **_start_at(start, transform),
+    )
+
+
+def _scale(error: np.ndarray) -> np.ndarray:
+    return np.clip(_SPREAD * error, 1e-4, 0.7)
+
+
+def _mixing(fit: PairFit, part: slice) -> np.ndarray:
+    """Return a power of the correlation matrix of some estimates.
+
+    Edges inside a factor trade off against its slopes. That leaves a ridge, along which a sampler
+    with a diagonal metric creeps, unless each free number moves the parameters together.
+    """
+    if not fit.model.graph.edges:
+        return np.ones(1)
+    covariance = fit.covariance[part, part]
+    sd = np.sqrt(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    return vectors * values.clip(_LEAST_VARIANCE) ** _MIXING_POWER @ vectors.T
+
+
+def _slope(fit: PairFit, error: np.ndarray) -> TensorVariable:
+    graph, start = fit.model.graph, fit.slope
+    # The standardised loading over its error: unlike the slope's, this grows with the loading.
+    clarity = np.abs(start) * (1 + start**2) / error
+    sign = np.zeros(len(start))
+    for factor in range(len(graph.factors)):
+        anchor = np.argmax(np.where(graph.item_factor == factor, clarity, -1))
+        sign[anchor] = -1 if start[anchor] < 0 else 1
+    start = np.where(sign, sign * np.maximum(np.abs(start), 0.05), start)
+    mixing = _mixing(fit, slice(len(start)))
+    return _normal("slope", SLOPE_SD, start, error, mixing, _SLOPE_UNIT, "item", sign)
+
+
+def _margins(
+    graph: ItemGraph, answers: PairData, slope: TensorVariable
+) -> dict[str, TensorVariable]:
+    sizes, statistics = answers.rows.encoding.n_categories, answers.statistics
+    name = "intercept" if sizes.max() == 2 else "cutpoints"
+    start = priors.level_shares(statistics.thresholds)
+    at_or_above = statistics.tables.margins[:, ::-1].cumsum(axis=1)[:, :0:-1]
+    error = np.sqrt(start * (1 - start) / (1 + at_or_above[np.isfinite(statistics.thresholds)]))
+    shares = _beta(f"{name}_share", np.ones(len(start)), priors.levels_above(sizes), start, error)
+    cutpoints = priors.cutpoints_from_shares(shares, sizes, slope)
+    if name == "intercept":
+        return {name: pm.Deterministic(name, -cutpoints[:, 0], dims="item")}
+    return {name: priors.record_cutpoints(name, graph, cutpoints, sizes)}
+
+
+def _correlation_root(graph: ItemGraph, corr: np.ndarray, error: np.ndarray) -> TensorVariable:
+    size = len(corr)
+    if size == 1:
+        return pt.ones((1, 1))
+    shape, below = priors.partial_shapes(size, ETA), np.tril_indices(size, -1)
+    shares = _beta("corr_partial", shape, shape, priors.partial_shares(corr), error[below] / 2)
+    return priors.correlation_root(shares, size)
+
+
+def _dependence(fit: PairFit, error: np.ndarray) -> TensorVariable:
+    graph, start = fit.model.graph, fit.dependence
+    if fit.model.family == "frank":
+        mixing = _mixing(fit, slice(fit.model.n_shared, None))
+        return _normal("dependence", FRANK_SD, start, error, mixing, _FRANK_UNIT, "edge")
+    # A start must stay positive definite, so its rows move by less than the least eigenvalue.
+    matrix = residual_correlation(graph.edge_items, graph.is_reversed, start)
+    room = np.linalg.eigvalsh(matrix)[0] / graph.degree[graph.edge_items].max(axis=1)
+    transform = Rescaled(np.minimum(_scale(error / (1 - start**2)), room), "tanh")
+    return priors.residual_prior("dependence", graph, ETA, **_start_at(start, transform))
+
+
+def _warn_of_boundary(graph: ItemGraph, slope: np.ndarray, error: np.ndarray) -> None:
+    shrink = (1 + slope**2) ** -0.5
+    loading = np.abs(slope) * shrink
+    for index in np.flatnonzero((loading > _HIGH_LOADING) & (loading + 2 * error * shrink**3 > 1)):
+        warnings.warn(
+            f"Item {graph.items[index]!r} is at the boundary: the data allow its factor to "
+            "explain all of it, so only the prior bounds its slope. An edge may be missing.",
+            stacklevel=3,
+        )

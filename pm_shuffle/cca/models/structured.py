@@ -1,0 +1,169 @@
+"""The exact law of a questionnaire's answers, given its factors."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import Discrete
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorVariable
+
+from pm_shuffle.backend.compat import logprob_rule
+from pm_shuffle.cca.data.answers import Answers, read_answers
+from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.elimination import plan_circuit
+from pm_shuffle.cca.models.answers_rv import AnswersRV
+from pm_shuffle.cca.models.parameters import (
+    are_ordered,
+    as_cutpoints,
+    as_dependence,
+    as_parameter,
+    known_shape,
+    level_counts,
+    scale_size,
+    without_row_axes,
+)
+from pm_shuffle.cca.ops.exact import ExactLogp
+
+
+class StructuredCCARV(AnswersRV):
+    name = "structured_cca"
+    signature = "(f),(p),(p,k),(e)->(p)"
+    _print_name = ("StructuredCCA", "\\operatorname{StructuredCCA}")
+
+    def draw_factors(self, rng: np.random.Generator, latent: np.ndarray, size: Any) -> np.ndarray:
+        return latent if size is None else np.broadcast_to(latent, (*size, latent.shape[-1]))
+
+    @staticmethod
+    def draw_row_factors(rng: np.random.Generator, latent: np.ndarray) -> np.ndarray:
+        return latent.copy().reshape(1, -1)
+
+
+@logprob_rule.register(StructuredCCARV)
+def _structured_logp(
+    op: StructuredCCARV, values: list[TensorVariable], *inputs: TensorVariable, **kwargs: Any
+) -> TensorVariable:
+    (answers,), (_, _, latent, *shared) = values, inputs
+    slope, cutpoints, dependence = map(without_row_axes, shared, (1, 2, 1))
+    if answers.type.broadcastable[:-1] != latent.type.broadcastable[:-1]:
+        rows = tuple(pt.broadcast_shape(answers[..., 0], latent[..., 0]))
+        answers, latent = (pt.broadcast_to(x, (*rows, x.shape[-1])) for x in (answers, latent))
+    return check_parameters(
+        ExactLogp(op.graph)(answers, latent, slope, cutpoints, dependence),
+        are_ordered(cutpoints),
+        pt.all(pt.abs(dependence) <= MAX_DEPENDENCE),
+        msg=f"cutpoints increase, and |dependence| <= {MAX_DEPENDENCE:g}",
+    )
+
+
+def read_observed(
+    observed: Any, graph: ItemGraph, parameters: dict[str, Any], **options: Any
+) -> Answers:
+    """Read the observed answers, and refuse those for which there is no cutpoint."""
+    cutpoints = as_cutpoints(graph, parameters.get("intercept"), parameters.get("cutpoints"))
+    answers = read_answers(observed, graph.items, scale_size=scale_size(cutpoints), **options)
+    answers.encoding.with_sizes(level_counts(cutpoints, answers.encoding.n_categories))
+    return answers
+
+
+class StructuredCCA(Discrete):
+    r"""The exact law of each row of answers, given its factors.
+
+    The margins are probit: :math:`P(Y_i \le k \mid x) = \Phi(c_{ik} - a_i x)`, or
+    :math:`P(Y_i = 1 \mid x) = \Phi(a_i x + b_i)` for binary items. With :math:`u_i` an item's
+    marginal CDF and :math:`h_i` its degree, the joint CDF is
+
+    .. math:: \prod_{i \leftrightarrow j} C(u_i^{1/h_i}, u_j^{1/h_j}; \theta_{ij})
+              \prod_{i: h_i = 0} u_i,
+
+    where :math:`C` is the Frank copula (Silva, UAI 2012). The support is rows of codes from
+    0 to K − 1. An observed −1 is no answer, and is summed out.
+
+    Parameters
+    ----------
+    name : str
+    graph : ItemGraph
+        Its edges may have a width of at most 10.
+    latent : tensor, shape (rows, factors)
+        Any tensor: free, regressed on covariates, or part of a hierarchy.
+    slope : tensor, shape (items,)
+    intercept : tensor, shape (items,), optional
+        For a questionnaire whose items are all binary.
+    cutpoints : tensor, shape (items, K − 1), optional
+        Increasing along each row. Rows of items with fewer levels end in ``inf``.
+    dependence : tensor, shape (edges,)
+        The Frank parameters: 0 is independence, and the limit is ±300.
+    observed : DataFrame or array, optional
+        A DataFrame is matched by column name. An array or a ``pm.Data`` holds codes.
+    levels, missing : list or mapping, optional
+        The levels from low to high, and values that mean no answer: one list for all items,
+        or a list for each of some items.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> graph = ItemGraph({"mood": ["a", "b", "c", "d"]}, edges=[("a", "b")])
+    >>> with pm.Model(coords=graph.coords):
+    ...     y = StructuredCCA(
+    ...         "y",
+    ...         graph,
+    ...         latent=pm.Normal("latent", shape=(2, 1)),
+    ...         slope=pm.HalfNormal("slope", dims="item"),
+    ...         intercept=pm.Normal("intercept", dims="item"),
+    ...         dependence=pm.Normal("dependence", 0, 5, dims="edge"),
+    ...         observed=[[0, 0, 1, -1], [1, 1, 1, 0]],
+    ...     )
+    """
+
+    rv_type = StructuredCCARV
+
+    def __new__(
+        cls,
+        name: str,
+        graph: ItemGraph,
+        *,
+        observed: Any = None,
+        levels: Declared = None,
+        missing: Declared = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        if isinstance(observed, Variable):
+            if levels is not None or missing is not None:
+                raise ValueError("A tensor given as observed holds codes: drop levels and missing.")
+        elif observed is not None:
+            observed = read_observed(observed, graph, kwargs, levels=levels, missing=missing).codes
+            found = known_shape(pt.as_tensor_variable(kwargs["latent"]))
+            if len(found) == 2 and found[0] not in (None, 1, len(observed)):
+                raise ValueError(f"latent has {found[0]} rows, but observed has {len(observed)}.")
+        return super().__new__(cls, name, graph, observed=observed, **kwargs)
+
+    @classmethod
+    def rv_op(cls, *parameters: TensorVariable, graph: ItemGraph, **kwargs: Any) -> Any:
+        return StructuredCCARV(graph=graph).variable(*parameters, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        graph: ItemGraph,
+        *,
+        latent: Any,
+        slope: Any,
+        intercept: Any = None,
+        cutpoints: Any = None,
+        dependence: Any = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        """Return the distribution without adding it to a model."""
+        cutpoints = as_cutpoints(graph, intercept, cutpoints)
+        plan_circuit(graph)  # Refuses a graph that is too wide.
+        rows = [None] * (pt.as_tensor_variable(latent).ndim - 1)
+        parameters = [
+            as_parameter(latent, "latent", *rows, list(graph.factors)),
+            as_parameter(slope, "slope", graph.items),
+            cutpoints,
+            as_dependence(graph, dependence),
+        ]
+        return super().dist(parameters, graph=graph, **kwargs)

@@ -1,0 +1,124 @@
+"""The pairwise log likelihoods as PyTensor Ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import node_rewriter
+from pytensor.tensor.rewriting.basic import register_canonicalize, register_useless
+
+from pm_shuffle.backend.jit import jit
+from pm_shuffle.backend.kernel_op import KernelOp, ScalarKernelOp
+from pm_shuffle.cca.pairs.likelihood import calibrated_loglik, composite_loglik
+
+_NO_POINTWISE = (
+    "PairwiseCCA has no pointwise log likelihood: it is built from tables of pairs, not from a "
+    "density for each row, so LOO and WAIC would mean nothing. Use posterior predictive checks, "
+    "or StructuredCCA, whose pointwise log likelihood is each row's given its factors."
+)
+
+
+class PairwiseLogp(ScalarKernelOp):
+    """The log likelihood of corr, slope, cutpoints and dependence, given the pairs' arrays."""
+
+    __props__ = ("calibrated",)
+    n_parameters = 4
+
+    def __init__(self, calibrated: bool) -> None:
+        self.calibrated = calibrated
+
+    def kernel(self) -> Callable[..., Any]:
+        loglik = calibrated_loglik if self.calibrated else composite_loglik
+
+        def pairwise_logp(
+            corr: Any,
+            slope: Any,
+            cutpoints: Any,
+            dependence: Any,
+            factor: Any,
+            links: Any,
+            *rest: Any,
+        ) -> Any:
+            if len(slope) != len(factor) or len(cutpoints) != len(factor):
+                raise ValueError("slope and cutpoints need one entry for each item.")
+            # Copies have one layout, so that the likelihood is compiled only once.
+            parameters = corr.copy(), slope.copy(), cutpoints.copy(), dependence.copy()
+            result = loglik(*(parameters + (factor.copy(), links.copy()) + rest))  # noqa: RUF005
+            return (np.asarray(result[0]),) + result[1:]  # noqa: RUF005
+
+        return pairwise_logp
+
+
+@jit
+def _log_determinant(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    valid = np.abs(matrix - matrix.T).max() < 1e-6 and np.abs(np.diag(matrix) - 1).max() < 1e-6
+    value, inverse = 0.0, matrix.copy()
+    # Gauss–Jordan elimination. A matrix is positive definite if every pivot is positive.
+    for k in range(len(matrix)):
+        pivot = inverse[k, k]
+        if not (valid and pivot > 0):
+            return np.asarray(-np.inf), np.zeros(matrix.shape)
+        value += np.log(pivot)
+        inverse[k, k] = 1.0
+        for column in range(len(matrix)):
+            inverse[k, column] /= pivot
+        for row in range(len(matrix)):
+            multiple = inverse[row, k]
+            if row != k and multiple != 0:
+                inverse[row, k] = 0.0
+                for column in range(len(matrix)):
+                    inverse[row, column] -= multiple * inverse[k, column]
+    return np.asarray(value), inverse
+
+
+class CorrelationLogDet(ScalarKernelOp):
+    """The log determinant of a correlation matrix, and −inf for any other matrix."""
+
+    __props__ = ()
+    n_parameters = 1
+
+    def kernel(self) -> Callable[..., Any]:
+        def log_determinant(matrix: Any) -> Any:
+            return _log_determinant(matrix.copy())
+
+        return log_determinant
+
+
+class NotPointwise(KernelOp):
+    """A total as a vector of one term, which may be summed but not handed out.
+
+    A model's log density is a sum, but its pointwise log likelihood is this Op's own output.
+    Only there does the Op survive `allow_sum`, and run.
+    """
+
+    __props__ = ()
+
+    def make_node(self, total: Variable) -> Apply:
+        return Apply(self, [total], [pt.dvector()])
+
+    def infer_shape(self, *args: Any) -> list[Any]:
+        return [(1,)]
+
+    def kernel(self) -> Callable[..., Any]:
+        def refuse(total: Any) -> Any:
+            if total.size:
+                raise ValueError(_NO_POINTWISE)
+            return np.empty(1)
+
+        return refuse
+
+    def pullback(self, inputs: list[Variable], _: Any, cotangents: list[Any]) -> list[Any]:
+        return [cotangents[0].sum()]
+
+    L_op = pullback
+
+
+@register_useless
+@register_canonicalize("fast_compile")
+@node_rewriter([NotPointwise])
+def allow_sum(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Let the total through wherever it is only a step toward another result."""
+    return None if node.outputs[0] in fgraph.outputs else [node.inputs[0][None]]

@@ -1,0 +1,124 @@
+"""Weights for the pairs' correlations: the inverse of their covariance, in structured form."""
+
+import numpy as np
+from scipy import sparse
+
+from pm_shuffle.cca.pairs.statistics import PairStatistics
+
+
+class DiagonalPrecision:
+    """Weights that treat the pairs as independent, as a composite likelihood does."""
+
+    def __init__(self, variance: np.ndarray) -> None:
+        self.diagonal = 1 / variance
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
+        return sparse.diags_array(self.diagonal) @ values
+
+    def block(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the entries among some pairs."""
+        return np.diag(self.diagonal[pairs])
+
+
+class StructuredPrecision:
+    """Weights that allow for the correlation between pairs, in memory of order items².
+
+    Each pair keeps its own variance. Two pairs are correlated as Pearson correlations of normal
+    variables would be, if those had the correlation matrix C of the scored answers. That law has
+    an explicit inverse (Jennrich's): with K = C⁻¹ and M = (I + C ∘ K)⁻¹, its entry for the pairs
+    ij and kl is
+
+        K_ik K_jl + K_il K_jk − K_ij K_kl (M_ik + M_il + M_jk + M_jl).
+
+    Pairs that cannot be tested are integrated out.
+    """
+
+    def __init__(
+        self, statistics: PairStatistics, variance: np.ndarray, implied: np.ndarray
+    ) -> None:
+        self._tables = tables = statistics.tables
+        corr = _score_correlation(statistics, implied)
+        self._inverse = np.linalg.inv(corr)
+        self._scaling = np.linalg.inv(np.eye(len(corr)) + corr * self._inverse)
+        self._weight = (1 - corr[tables.pairs] ** 2) / np.sqrt(variance)
+
+        every, absent = np.arange(len(variance)), np.flatnonzero(~tables.testable)
+        root = np.linalg.cholesky(self._entries(absent[:, None], absent))
+        self._absent = np.linalg.solve(root, self._entries(absent[:, None], every))
+        unscaled = self._entries(every, every) - (self._absent**2).sum(axis=0)
+        self.diagonal = unscaled * self._weight**2
+
+    def _entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        first, second = self._tables.pairs
+        i, j, k, m = first[rows], second[rows], first[columns], second[columns]
+        inverse, scaling = self._inverse, self._scaling
+        rescaled = scaling[i, k] + scaling[i, m] + scaling[j, k] + scaling[j, m]
+        direct = inverse[i, k] * inverse[j, m] + inverse[i, m] * inverse[j, k]
+        return direct - inverse[i, j] * inverse[k, m] * rescaled
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
+        if values.ndim == 1:
+            return self.times(values[:, None])[:, 0]
+        first, second = self._tables.pairs
+        result = np.empty(values.shape[::-1])
+        for start in range(0, len(result), 64):
+            chunk = values[:, start : start + 64]
+            scaled = as_dense(chunk).T * self._weight
+            half = self._tables.square(scaled) @ self._inverse
+            shift = np.einsum("nii->ni", half) @ self._scaling
+            product = (self._inverse @ half)[:, first, second]
+            product -= self._inverse[first, second] * (shift[:, first] + shift[:, second])
+            product -= scaled @ self._absent.T @ self._absent
+            result[start : start + 64] = product * self._weight
+        return result.T
+
+    def block(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the entries among some pairs."""
+        absent, weight = self._absent[:, pairs], self._weight[pairs]
+        return (self._entries(pairs[:, None], pairs) - absent.T @ absent) * np.outer(weight, weight)
+
+
+Precision = DiagonalPrecision | StructuredPrecision
+
+# Integrating out untestable pairs takes a number for each of them and each pair.
+_MAX_ABSENT_ENTRIES = 10_000_000
+# At this many rows, the sample and the factor model have an equal say in the pairs' correlation.
+_ROWS_AN_ITEM = 30
+
+
+def joint_precision(statistics: PairStatistics, implied: np.ndarray) -> Precision:
+    """Return the weights for testing the pairs against a factor model's correlations.
+
+    They are the structured ones or, if very many pairs are untestable, the diagonal ones.
+    """
+    variance = statistics.variance_against(implied)
+    if (~statistics.tables.testable).sum() * len(variance) > _MAX_ABSENT_ENTRIES:
+        return DiagonalPrecision(variance)
+    return StructuredPrecision(statistics, variance, implied)
+
+
+def as_dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
+    """Return a dense or sparse matrix as an array."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _score_correlation(statistics: PairStatistics, implied: np.ndarray) -> np.ndarray:
+    """Correlate the answers' normal scores, where no answer scores the mean.
+
+    That shrinks an entry just as missing answers shrink the overlap of two pairs' rows.
+    """
+    tables = statistics.tables
+    density = np.pad(np.exp(-(statistics.thresholds**2) / 2), [(0, 0), (1, 1)])
+    scores = -np.diff(density) / np.where(tables.margins > 0, tables.margins, np.inf)
+    spread = np.sqrt((tables.margins * scores**2).sum(axis=1))
+    scores /= spread[:, None]
+    first, second = tables.pairs
+    corr = np.einsum("pk,pkl,pl->p", scores[first], tables.joint, scores[second])
+    # The inverse of a sample correlation matrix is noisy when rows are few. So lean on the
+    # factor model, weakened by each score's correlation with its normal response.
+    fidelity = spread * tables.margins.sum(axis=1) / np.sqrt(2 * np.pi * tables.n_rows)
+    trust = tables.n_rows / (tables.n_rows + _ROWS_AN_ITEM * len(scores))
+    corr = trust * corr + (1 - trust) * implied * fidelity[first] * fidelity[second]
+    return tables.square(corr, diagonal=1.0)

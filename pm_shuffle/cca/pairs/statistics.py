@@ -1,0 +1,235 @@
+"""Thresholds and polychoric correlations, with each row's influence on them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from pm_shuffle.backend.jit import jit
+from pm_shuffle.cca.laws.pair_grids import (
+    CUT_1,
+    CUT_2,
+    DEPENDENCE,
+    SMALLEST_CELL,
+    VALUE,
+    cells,
+    corners,
+    make_links,
+    pair_cdfs,
+)
+from pm_shuffle.cca.pairs.tables import PairTables
+
+# A level that nobody chose counts as this many answers, so that thresholds increase.
+_EMPTY_LEVEL = 0.5
+
+
+@dataclass(frozen=True)
+class PairStatistics:
+    """What the pair tables say on the scale of standard normal responses.
+
+    Each correlation maximises its table's log likelihood plus ½ log(1 − ρ²), which keeps it
+    inside (−1, 1) when a cell is empty. An estimate's error is, to first order, the weighted
+    sum over rows of its influence.
+
+    Attributes
+    ----------
+    thresholds : ndarray, shape (items, K − 1)
+        Padded with ``inf``.
+    correlation, variance : ndarray, shape (pairs,)
+        A pair that cannot be tested has the variance ``inf``.
+    information : ndarray, shape (pairs,)
+        The curvature of each pair's objective.
+    influence : ndarray, shape (pairs, K + 1, K + 1)
+        By the row's two answers, where the last index is "no answer".
+    threshold_influence : ndarray, shape (items, K − 1, K + 1)
+    unseen_variance : ndarray, shape (pairs,)
+        The part of ``variance`` that is due to empty cells, which no row can show.
+    expected_influence : ndarray, shape (pairs, K, K)
+        Summed against a model's cell probabilities, gives the correlation that the model
+        would show, less the one observed.
+    """
+
+    tables: PairTables
+    thresholds: np.ndarray
+    correlation: np.ndarray
+    variance: np.ndarray
+    information: np.ndarray
+    influence: np.ndarray
+    threshold_influence: np.ndarray
+    unseen_variance: np.ndarray
+    expected_influence: np.ndarray
+
+    @classmethod
+    def estimate(cls, tables: PairTables) -> "PairStatistics":
+        """Estimate thresholds from the margins, then each pair's correlation."""
+        thresholds, on_threshold = _estimate_thresholds(tables)
+        correlation = _estimate_correlations(tables, thresholds)
+        grids = normal_grids(tables, thresholds, correlation)
+        mass = cell_masses(grids)
+        score = cells(grids[:, DEPENDENCE]) / mass
+        n_joint = tables.joint.sum(axis=(1, 2))[:, None, None]
+        information = (n_joint * mass * score**2).sum(axis=(1, 2)) + _bend(correlation)
+        score /= information[:, None, None]
+
+        # An answer also moves its item's thresholds, and through them the correlation.
+        first, second = tables.pairs
+        weights = n_joint * corners(score)
+        by_first = (weights * grids[:, CUT_1]).sum(axis=2)[:, 1:-1]
+        by_second = (weights * grids[:, CUT_2]).sum(axis=1)[:, 1:-1]
+        via_first = np.einsum("pk,pky->py", by_first, on_threshold[first])[:, :, None]
+        via_second = np.einsum("pk,pky->py", by_second, on_threshold[second])[:, None, :]
+        influence = np.pad(score, [(0, 0), (0, 1), (0, 1)]) - via_first - via_second
+        n_answers = tables.margins.sum(axis=1)[:, None, None]
+        expected = n_joint * score - n_answers[first] * via_first[:, :-1]
+        expected -= n_answers[second] * via_second[:, :, :-1]
+        influence[~tables.testable] = expected[~tables.testable] = 0
+
+        unseen = (n_joint * mass * (tables.joint == 0) * influence[:, :-1, :-1] ** 2).sum((1, 2))
+        variance = (tables.squares * influence**2).sum(axis=(1, 2)) + unseen
+        variance[~tables.testable] = np.inf
+        return cls(
+            tables,
+            thresholds,
+            correlation,
+            variance,
+            information,
+            influence,
+            on_threshold,
+            unseen,
+            expected,
+        )
+
+    def variance_against(self, null: np.ndarray) -> np.ndarray:
+        """Return variances under which each pair's z² against ``null`` is its likelihood ratio.
+
+        A correlation that is too large by chance also looks too precise. With few rows, tests
+        that use the plain variance reject far too often.
+        """
+        # The ratio is 0 / 0 at no distance, so stay a tenth of a standard error away.
+        gap = null - self.correlation
+        least = 0.1 * np.minimum(self.information**-0.5, 1 - np.abs(self.correlation))
+        objective = []
+        near = [self.correlation - least, self.correlation + least]
+        for rho in self.correlation, null, *near:
+            mass = cell_masses(normal_grids(self.tables, self.thresholds, rho))
+            objective.append(
+                (self.tables.joint * np.log(mass)).sum((1, 2)) + np.log1p(-(rho**2)) / 2
+            )
+        best, at_null, below, above = objective
+        far = np.abs(gap) > least
+        curvature = (2 * best - below - above) / least**2
+        secant = np.where(far, 2 * (best - at_null) / np.where(far, gap, 1) ** 2, curvature)
+        return self.variance * np.clip(curvature / np.maximum(secant, 1e-12), 0.5, 100)
+
+    def covariance(self, projection: Any) -> np.ndarray:
+        """Return the covariance of the finite thresholds, then of ``projection @ correlation``.
+
+        This is the sandwich estimate, and takes one more pass over the rows. ``projection``,
+        dense or sparse, has a column for each pair.
+        """
+        tables = self.tables
+        item, level = np.nonzero(np.isfinite(self.thresholds))
+        on_threshold = self.threshold_influence[item, level]
+        summand = partial(_outer_products, self.influence, on_threshold, item, projection)
+        result = tables.rows.total(summand, len(self.correlation)) * tables.weight_scale**2
+
+        # Empty cells and empty levels have an influence that no row shows.
+        scaled = projection * np.sqrt(self.unseen_variance)
+        result[len(item) :, len(item) :] += scaled @ scaled.T
+        unseen = on_threshold[:, :-1] * np.sqrt(_smoothed_margins(tables) - tables.margins)[item]
+        result[: len(item), : len(item)] += (unseen @ unseen.T) * (item[:, None] == item)
+        return result
+
+
+def normal_grids(
+    tables: PairTables, thresholds: np.ndarray, rho: np.ndarray, pairs: Any = slice(None)
+) -> np.ndarray:
+    """Return `pair_cdfs` for standard normal pairs. DEPENDENCE is the derivative in ``rho``."""
+    first, second = tables.pairs
+    none = np.zeros(len(thresholds))
+    links = make_links(first[pairs], second[pairs], none, none)
+    return pair_cdfs(links, np.zeros(len(links)), rho, none, thresholds)
+
+
+def cell_masses(grids: np.ndarray) -> np.ndarray:
+    """Return the cell probabilities of grids from `pair_cdfs`, kept above zero."""
+    return np.maximum(cells(grids[:, VALUE]), 0) + SMALLEST_CELL
+
+
+def _bend(rho: np.ndarray) -> np.ndarray:
+    return (1 + rho**2) / (1 - rho**2) ** 2
+
+
+def _smoothed_margins(tables: PairTables) -> np.ndarray:
+    sizes = np.asarray(tables.rows.encoding.n_categories)
+    exists = np.arange(sizes.max()) < sizes[:, None]
+    return np.where(exists & (tables.margins == 0), _EMPTY_LEVEL, tables.margins)
+
+
+def _estimate_thresholds(tables: PairTables) -> tuple[np.ndarray, np.ndarray]:
+    running = _smoothed_margins(tables).cumsum(axis=1)
+    total = running[:, -1:]
+    thresholds = ndtri(running[:, :-1] / total)
+    levels = np.arange(running.shape[1])
+    centred = (levels <= levels[:-1, None]) - ndtr(thresholds)[:, :, None]
+    density = np.exp(-(thresholds**2) / 2) / np.sqrt(2 * np.pi)
+    influence = centred / np.where(density > 0, density * total, np.inf)[:, :, None]
+    return thresholds, np.pad(influence, [(0, 0), (0, 0), (0, 1)])
+
+
+def _estimate_correlations(tables: PairTables, thresholds: np.ndarray) -> np.ndarray:
+    """Find the root of each pair's score: secant steps, inside a bracket that shrinks."""
+    rho, previous, previous_score = np.zeros((3, len(tables.counts)))
+    low, high = np.full_like(rho, -1.0), np.full_like(rho, 1.0)
+    active = np.flatnonzero(tables.testable)
+    for iteration in range(100):
+        at, counts = rho[active], tables.joint[active]
+        grids = normal_grids(tables, thresholds, at, active)
+        mass, change = cell_masses(grids), cells(grids[:, DEPENDENCE])
+        score = (counts * change / mass).sum(axis=(1, 2)) - at / (1 - at**2)
+        bend = counts.sum(axis=(1, 2)) * (change**2 / mass).sum(axis=(1, 2)) + _bend(at)
+        if iteration:
+            secant = (previous_score[active] - score) / (at - previous[active])
+            bend = np.where(secant > 0, secant, bend)
+        previous[active], previous_score[active] = at, score
+        low[active] = np.where(score > 0, at, low[active])
+        high[active] = np.where(score < 0, at, high[active])
+        # A long step could land where the cells underflow and the score says nothing.
+        room = np.where(score > 0, high[active] - at, at - low[active])
+        step = np.sign(score) * np.minimum(np.abs(score) / bend, 0.7 * room)
+        rho[active] = at + step
+        active = active[np.abs(step) > 1e-10]
+        if not len(active):
+            break
+    return rho
+
+
+@jit
+def _look_up(influence: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    n_items, n_rows = columns.shape
+    values = np.empty((len(influence), n_rows))
+    pair = 0
+    for first in range(n_items):
+        for second in range(first + 1, n_items):
+            for row in range(n_rows):
+                values[pair, row] = influence[pair, columns[first, row], columns[second, row]]
+            pair += 1
+    return values
+
+
+def _outer_products(
+    influence: np.ndarray,
+    on_threshold: np.ndarray,
+    item: np.ndarray,
+    projection: Any,
+    codes: np.ndarray,
+    weight: np.ndarray,
+    square: np.ndarray,
+) -> np.ndarray:
+    columns = np.ascontiguousarray(codes.T % influence.shape[1], dtype=np.uint8)
+    of_thresholds = np.take_along_axis(on_threshold, columns[item], axis=1)
+    values = np.vstack([of_thresholds, projection @ _look_up(influence, columns)])
+    values *= np.sqrt(square)
+    return values @ values.T

@@ -1,0 +1,159 @@
+"""The two-way table of every pair of items, from one pass over the rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from pm_shuffle.cca.data.rows import Rows
+from pm_shuffle.cca.item_graph import ItemGraph
+
+MAX_PAIRWISE_ITEMS = 300
+MAX_FACTORS = 40
+MAX_PAIR_CELLS = 5_000_000
+
+# Two items are copies if they never disagree over this many nats of answers.
+_COPY_EVIDENCE = 15.0
+
+
+def check_graph_size(graph: ItemGraph) -> None:
+    """Refuse too many items or factors, before any data are read."""
+    check_size(len(graph.items))
+    if len(graph.factors) > MAX_FACTORS:
+        raise ValueError(f"There are {len(graph.factors)} factors; the limit is {MAX_FACTORS}.")
+
+
+def check_size(n_items: int, n_categories: int = 2) -> None:
+    """Refuse a questionnaire whose pair tables would be too large."""
+    if n_items > MAX_PAIRWISE_ITEMS:
+        raise ValueError(
+            f"factors lists {n_items} items; the limit for pair statistics is {MAX_PAIRWISE_ITEMS}."
+        )
+    n_cells = n_items * (n_items - 1) // 2 * (n_categories + 1) ** 2
+    if n_cells > MAX_PAIR_CELLS:
+        raise ValueError(
+            f"{n_items} items of up to {n_categories} levels make {n_cells:,} cells of pair "
+            f"tables; the limit is {MAX_PAIR_CELLS:,}. Merge levels of the longest scale."
+        )
+    if n_items < 2:
+        raise ValueError("factors lists one item; pair statistics need at least two.")
+
+
+@dataclass(frozen=True)
+class PairTables:
+    """Weighted counts for each pair of items, in the order of ``np.triu_indices``.
+
+    Attributes
+    ----------
+    rows : Rows
+        The answers that were counted.
+    counts, squares : ndarray, shape (pairs, K + 1, K + 1)
+        Sums of the weights and of their squares. The last row and column are "no answer".
+    margins : ndarray, shape (items, K)
+        Sums of the weights for each item alone.
+    weight_scale : float
+        The factor on the sampling weights that makes them sum to Kish's effective sample size.
+    """
+
+    rows: Rows
+    counts: np.ndarray
+    squares: np.ndarray
+    margins: np.ndarray
+    weight_scale: float
+
+    @classmethod
+    def count(cls, rows: Rows, *, check: bool = True) -> "PairTables":
+        """Count the answers. With ``check``, refuse constant and duplicated items by name."""
+        sizes = np.asarray(rows.encoding.n_categories)
+        check_size(len(sizes), sizes.max())
+        ends = np.cumsum(sizes + 1)
+        products = rows.total(partial(_cross_products, ends), ends[-1])
+        total, total_square = np.trace(products[:, : ends[0], : ends[0]], axis1=1, axis2=2)
+        if not total_square > 0:
+            raise ValueError("The data have no row with a weight above zero.")
+        scale = total / total_square
+
+        # Each item's columns: its levels, an empty column as padding, and no answer.
+        levels = np.arange(sizes.max() + 1)
+        columns = np.where(levels < sizes[:, None], (ends - sizes)[:, None] + levels, ends[-1])
+        columns[:, -1] = ends - sizes - 1
+        first, second = np.triu_indices(len(sizes), 1)
+        counts, squares = products[:, columns[first, :, None], columns[second, None, :]]
+        margins = products[0].diagonal()[columns[:, :-1]]
+        tables = cls(rows, counts * scale, squares * scale**2, margins * scale, scale)
+        if check:
+            tables._check_items()
+        return tables
+
+    @property
+    def items(self) -> list[Any]:
+        """The items' names."""
+        return list(self.rows.encoding.levels)
+
+    @property
+    def n_rows(self) -> float:
+        """The effective number of respondents."""
+        return float(self.counts[0].sum())
+
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, ...]:
+        """The positions of each pair's first and second item."""
+        return np.triu_indices(len(self.margins), 1)
+
+    @property
+    def joint(self) -> np.ndarray:
+        """The counts of rows that answer both items, shape (pairs, K, K)."""
+        return self.counts[:, :-1, :-1]
+
+    @cached_property
+    def testable(self) -> np.ndarray:
+        """Whether both items of a pair vary among the rows that answer both."""
+        seen = self.joint > 0
+        return (seen.any(axis=1).sum(axis=1) > 1) & (seen.any(axis=2).sum(axis=1) > 1)
+
+    def edge_pairs(self, graph: ItemGraph) -> np.ndarray:
+        """Return the position among the pairs of each of a graph's edges."""
+        first, second = np.sort(graph.edge_items, axis=1).T
+        return first * (2 * len(self.margins) - first - 3) // 2 + second - 1
+
+    def square(self, values: np.ndarray, diagonal: float = 0.0) -> np.ndarray:
+        """Arrange a value for each pair, on the last axis, as a symmetric matrix."""
+        n_items, (first, second) = len(self.margins), self.pairs
+        matrix = np.full((*values.shape[:-1], n_items, n_items), diagonal)
+        matrix[..., first, second] = matrix[..., second, first] = values
+        return matrix
+
+    def _check_items(self) -> None:
+        items = self.items
+        for item, margin in zip(items, self.margins, strict=True):
+            chosen = np.flatnonzero(margin)
+            if len(chosen) == 0:
+                raise ValueError(f"Nobody answered item {item!r}. Leave it out of factors.")
+            if len(chosen) == 1:
+                value = self.rows.encoding.levels[item][chosen[0]]
+                raise ValueError(
+                    f"Item {item!r} is constant: every answer is {value!r}. "
+                    "Leave it out of factors."
+                )
+        seen = self.joint > 0
+        one_to_one = (seen.sum(axis=1).max(axis=1) == 1) & (seen.sum(axis=2).max(axis=1) == 1)
+        for pair in np.flatnonzero(one_to_one):
+            table = self.joint[pair]
+            if entr(table / table.sum()).sum() * table.sum() > _COPY_EVIDENCE:
+                first, second = (items[side[pair]] for side in self.pairs)
+                raise ValueError(
+                    f"Items {first!r} and {second!r} are duplicates: each answer to one fixes "
+                    "the answer to the other. Leave one of them out of factors."
+                )
+
+
+def _cross_products(
+    ends: np.ndarray, codes: np.ndarray, weight: np.ndarray, square: np.ndarray
+) -> np.ndarray:
+    indicators = np.zeros((len(codes), ends[-1] + 1))
+    np.put_along_axis(indicators, codes + np.append(0, ends[:-1]) + 1, 1.0, axis=1)
+    if (weight == 1).all() and (square == 1).all():
+        return np.stack([indicators.T @ indicators] * 2)
+    return np.stack([(indicators.T * each) @ indicators for each in (weight, square)])

@@ -1,0 +1,1 @@
+"""The result of a search: its tables, its file and its plots."""

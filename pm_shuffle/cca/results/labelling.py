@@ -1,0 +1,113 @@
+"""From the arrays of a fit to labelled tables, and to notes on what deserves a second look."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pm_shuffle.cca.pairs.identification import identified_additions, unidentified_parameters
+from pm_shuffle.cca.pairs.model import PairModel
+from pm_shuffle.cca.results.result import EDGE, UNREACHABLE, StructureFit
+from pm_shuffle.cca.search.final_fit import FinalFit
+from pm_shuffle.cca.search.problem import UNIDENTIFIED, Outcome
+
+_NAMED = 12
+_DISPERSED = 1.5
+
+
+def label_fit(
+    final: FinalFit, outcome: Outcome, method: str, family: str
+) -> tuple[StructureFit, list[str]]:
+    """Return the result, and those of its notes that put its estimates in doubt."""
+    fit, model = final.fit, final.fit.model
+    pairs = _pair_table(final, outcome)
+    path = pd.DataFrame(outcome.path, columns=["action", "pair", "score", "n_edges"])
+    steps = pairs.iloc[path.pop("pair").to_numpy(int), :2].reset_index(drop=True)
+    doubts = _doubts(model, final.boundary)
+    estimates = {name: getattr(fit, name) for name in final.errors}
+    result = StructureFit(
+        graph=model.graph,
+        encoding=model.tables.rows.encoding,
+        method=method,
+        family=family,
+        n_rows=model.tables.n_rows,
+        stopped=outcome.stopped,
+        notes=doubts + _pair_notes(pairs, outcome, family),
+        pairs=pairs,
+        path=steps.join(path.astype({"score": float, "n_edges": int})),
+        _estimates=estimates | {"search_slope": model.natural(model.orient(outcome.vector))[0]},
+        _errors=final.errors,
+    )
+    return result, doubts
+
+
+def _pair_table(final: FinalFit, outcome: Outcome) -> pd.DataFrame:
+    model = final.fit.model
+    tables, edges = model.tables, model.edge_pairs
+    status = np.where(identified_additions(model), "no edge", UNIDENTIFIED).astype(object)
+    status[list(outcome.left_out)] = list(outcome.left_out.values())
+    status[~tables.testable] = "untestable"
+    status[edges] = np.where(final.unreachable, UNREACHABLE, EDGE)
+    effect, effect_error = np.full((2, len(status)), np.nan)
+    effect[edges], effect_error[edges] = final.effect, final.effect_error
+    known = np.where(tables.testable, 1, np.nan)
+    items = pd.Index(tables.items, tupleize_cols=False)
+    return pd.DataFrame(
+        {
+            "item_1": items[tables.pairs[0]],
+            "item_2": items[tables.pairs[1]],
+            "status": status,
+            "probability": np.nan if outcome.probability is None else outcome.probability,
+            "effect": effect,
+            "effect_se": effect_error,
+            "correlation": known * model.statistics.correlation,
+            "correlation_se": known * np.sqrt(model.statistics.variance),
+            "residual": known * -model.misfit(final.fit.vector)[0],
+        }
+    )
+
+
+def _listed(names: Iterable[Any]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(map(str, names[:_NAMED])) + more
+
+
+def _doubts(model: PairModel, boundary: np.ndarray) -> list[str]:
+    factors = list(model.graph.factors)
+    names = np.array(
+        [f"the loading of {item!r}" for item in model.graph.items]
+        + [
+            f"the correlation of {factors[first]!r} and {factors[second]!r}"
+            for first, second in zip(*model.factor_pairs, strict=True)
+        ]
+    )
+    loose = unidentified_parameters(model)
+    notes = {
+        "Unidentified, and so set by the prior: {}. A factor needs three items, or two and a "
+        "correlation with another factor.": names[loose],
+        "At the boundary: the data push {} to ±1, and only the prior keeps the model "
+        "admissible.": names[boundary & ~loose],
+    }
+    return [note.format(_listed(named)) for note, named in notes.items() if len(named)]
+
+
+def _pair_notes(pairs: pd.DataFrame, outcome: Outcome, family: str) -> list[str]:
+    remedy = " family='gaussian' reaches further." if family == "frank" else ""
+    texts = {
+        UNREACHABLE: f"Stronger than a {family.title()} edge can be in this graph: {{}}.{remedy}",
+        UNIDENTIFIED: "An edge would be unidentified, and is left out, at: {}.",
+        "untestable": "Untestable, as too few rows answer both items: {}.",
+    }
+    notes = []
+    for status, text in texts.items():
+        rows = pairs[pairs["status"] == status]
+        if len(rows):
+            notes.append(text.format(_listed(map("{} ~~ {}".format, rows.item_1, rows.item_2))))
+    if outcome.dispersion > _DISPERSED:
+        notes.append(
+            f"The pairs without an edge misfit {outcome.dispersion:.1f} times as much as sampling "
+            "error explains. The probabilities are those of standing out from that background."
+        )
+    return notes

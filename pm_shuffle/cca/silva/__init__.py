@@ -1,0 +1,1 @@
+"""The three searches of Silva's talk, as published."""
