@@ -7,16 +7,15 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_dask_dataframe
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pm_shuffle.cca.data.encoding import Declared
-from pm_shuffle.cca.data.rows import is_dask, read_rows
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.draws import check_family
 from pm_shuffle.cca.pairs.fit import fit_graph
 from pm_shuffle.cca.pairs.statistics import PairStatistics
-from pm_shuffle.cca.pairs.tables import PairTables, check_graph_size
 from pm_shuffle.cca.results.labelling import label_fit
 from pm_shuffle.cca.results.result import StructureFit
 from pm_shuffle.cca.search.final_fit import final_fit
@@ -51,8 +50,8 @@ def learn_structure(
 
     Parameters
     ----------
-    data : DataFrame, Dask DataFrame or array
-        A row of binary or ordinal answers for each respondent. A DataFrame is matched by
+    data : data frame or array
+        A row of binary or ordinal answers for each respondent. Any data frame is matched by
         column name. An array has a column for each item, and codes from 0 with −1 for no answer.
     factors : mapping
         Each factor's name, and the names of its items. At most 40 factors and 300 items.
@@ -93,17 +92,14 @@ def learn_structure(
     ['mood', 'mood_sd']
     """
     graph = ItemGraph(factors)
-    _check_settings(graph, method, family, max_edges, min_effect)
-    if method == "latent" and is_dask(data):
+    _check_settings(method, family, max_edges, min_effect)
+    if method == "latent" and is_dask_dataframe(data):
         raise ValueError("method='latent' needs the rows in memory, not a Dask DataFrame.")
     rng = np.random.default_rng(0 if random_seed is None else random_seed)
     with _progress(progressbar) as report:
         report("counting the pairs")
-        declared = {"levels": levels, "missing": missing}
-        rows = read_rows(
-            data, graph.items, weights=weights, sampling_weights=sampling_weights, **declared
-        )
-        statistics = PairStatistics.estimate(PairTables.count(rows))
+        options = {"weights": weights, "sampling_weights": sampling_weights}
+        statistics = PairStatistics.read(data, graph, levels=levels, missing=missing, **options)
         report("fitting without edges")
         plain = fit_graph(statistics, graph, "gaussian")
         problem = Problem(
@@ -120,10 +116,7 @@ def learn_structure(
     return fit
 
 
-def _check_settings(
-    graph: ItemGraph, method: str, family: str, max_edges: Any, min_effect: Any
-) -> None:
-    check_graph_size(graph)
+def _check_settings(method: str, family: str, max_edges: Any, min_effect: Any) -> None:
     if method not in list(_SEARCHES):
         raise ValueError(f"method must be one of {list(_SEARCHES)}, not {method!r}.")
     check_family(family)

@@ -1,102 +1,113 @@
 """Reading a user's table of answers, and its weights, into arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from pm_shuffle.cca.data.encoding import NO_ANSWER, Declared, Encoding, infer_encoding
+from pm_shuffle.backend.frames import to_pandas
+from pm_shuffle.cca.data.encoding import NO_ANSWER, Encoding, check_blanked_level, infer_encoding
+
+# Takes codes, each row's total weight, and the total of its respondents' squared weights.
+Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+_CHUNK_ENTRIES = 4_000_000
+# Among a few new rows, a level can be absent and an answer blank by chance.
+_MANY_BLANKS = 5
 
 
 @dataclass(frozen=True)
 class Answers:
-    """A table of answers as codes.
+    """Rows of answers as codes from 0 to K − 1, and −1 for none, with what those stand for.
 
-    Attributes
-    ----------
-    codes : ndarray of int8, shape (rows, items)
-        0 to K − 1, and −1 for no answer.
-    encoding : Encoding
-        What the codes stand for.
-    index : pandas.Index
-        The rows' labels.
-    frequency : ndarray or None
-        How many respondents each row stands for.
-    sampling : ndarray or None
-        Each respondent's sampling weight, on the user's scale.
+    ``weight`` is the total sampling weight of the respondents that a row stands for, and
+    ``square`` the total of their squared weights.
     """
 
     codes: np.ndarray
     encoding: Encoding
     index: pd.Index
-    frequency: np.ndarray | None = None
-    sampling: np.ndarray | None = None
+    weight: np.ndarray
+    square: np.ndarray
+
+    def total(self, summand: Summand, width: int) -> np.ndarray:
+        """Sum a function over chunks of rows. It needs ``width`` numbers of memory a row."""
+        size = max(_CHUNK_ENTRIES // width, 256)
+        # An empty partition still gives zeros of the right shape.
+        chunks = (slice(at, at + size) for at in range(0, max(len(self.codes), 1), size))
+        terms = (summand(self.codes[rows], self.weight[rows], self.square[rows]) for rows in chunks)
+        return reduce(np.add, terms)
 
 
 def read_answers(
     data: Any,
     items: Sequence[Any],
     *,
-    levels: Declared = None,
-    missing: Declared = None,
     weights: Any = None,
     sampling_weights: Any = None,
     encoding: Encoding | None = None,
-    scale_size: int | None = None,
+    is_new: bool = False,
+    **declared: Any,
 ) -> Answers:
-    """Read a table of answers.
+    """Read a table into memory, by the ``encoding`` of earlier data or else by `infer_encoding`.
 
-    Parameters
-    ----------
-    data : DataFrame, Series, dict or array
-        A DataFrame is matched by column name, and a Series or a dict of single values is
-        one row. An array has a column for each item, in order; unless ``levels`` is given,
-        it holds the codes 0 to K − 1, with −1 or NaN for no answer.
-    items : sequence
-        The items' names.
-    levels, missing : list or mapping, optional
-        Levels from low to high, and values that mean no answer: one list for all items,
-        or a list for each of some items.
-    weights, sampling_weights : column name or array, optional
-        Frequency weights, which count respondents, and sampling weights, whose scale is free.
-    encoding : Encoding, optional
-        The encoding of earlier data, to apply to these rows. It replaces ``levels`` and
-        ``missing``.
-    scale_size : int, optional
-        The number of levels of the longest scale, if the model's parameters fix it.
+    An array of numbers holds codes, with −1 or NaN for no answer, unless its levels are
+    declared, or were other numbers in the earlier data. ``is_new`` rows had no part in the
+    encoding.
     """
-    labelled = isinstance(data, pd.DataFrame | pd.Series | dict)
-    table = _as_table(data) if labelled else _array_as_table(data, items)
+    table, is_array = _as_table(data, items)
     columns = {item: table[name] for item, name in match_columns(table.columns, items).items()}
-    holds_codes = not labelled and levels is None and _is_numeric(table)
-    if holds_codes:
+    holds_codes = is_array and all(map(pd.api.types.is_numeric_dtype, table.dtypes))
+    holds_codes &= declared.get("levels") is None
+    reader = encoding.as_codes() if encoding and holds_codes else None
+    if holds_codes and (reader or encoding is None):
         columns = {item: column.mask(column == NO_ANSWER) for item, column in columns.items()}
-
     if encoding is None:
         if not len(table):
             raise ValueError("The data have no rows.")
-        counts = {item: column.value_counts() for item, column in columns.items()}
-        origin = 0 if holds_codes else None
-        encoding = infer_encoding(counts, levels, missing, scale_size=scale_size, origin=origin)
-    reader = encoding
-    if holds_codes:
-        ranges = {item: list(range(len(scale))) for item, scale in encoding.levels.items()}
-        reader = Encoding(ranges, encoding.missing)
-    codes = np.empty((len(table), len(items)), dtype=np.int8)
-    for position, (item, column) in enumerate(columns.items()):
-        codes[:, position] = reader.encode_column(item, column)
+        counts = {item: column.value_counts(dropna=False) for item, column in columns.items()}
+        encoding = infer_encoding(counts, holds_codes=holds_codes, **declared)
+    elif is_new and not reader:
+        for item, column in columns.items():
+            if isinstance(encoding.levels[item][0], str):
+                count = column.value_counts(dropna=False)
+                check_blanked_level(item, encoding.levels[item], count, _MANY_BLANKS)
+    codes = np.column_stack([(reader or encoding).encode_column(*each) for each in columns.items()])
 
     frequency = _read_weights(weights, table, codes, "weights")
-    if frequency is not None and (fractional := frequency != np.round(frequency)).any():
+    if (fractional := frequency != np.round(frequency)).any():
         raise ValueError(
             f"weights counts respondents, but row {table.index[fractional].tolist()[0]!r} has "
             f"{frequency[fractional][0]}. Pass survey weights as sampling_weights=."
         )
     sampling = _read_weights(sampling_weights, table, codes, "sampling_weights")
-    return Answers(codes, encoding, table.index, frequency, sampling)
+    return Answers(codes, encoding, table.index, frequency * sampling, frequency * sampling**2)
+
+
+def _as_table(data: Any, items: Sequence[Any]) -> tuple[pd.DataFrame, bool]:
+    """Return the data with named columns, and whether they were an array."""
+    # A pandas table may repeat a name among columns that are no items, which others refuse.
+    table = data if isinstance(data, pd.DataFrame | pd.Series) else to_pandas(data)
+    if isinstance(data, xr.DataArray) and data.ndim in (1, 2) and data.dims[-1] in data.coords:
+        table = data.to_pandas()
+    if isinstance(table, Mapping):
+        table = pd.DataFrame(dict(table) if any(map(np.ndim, table.values())) else [dict(table)])
+    if isinstance(table, pd.Series):
+        table = table.to_frame().T
+    if isinstance(table, pd.DataFrame):
+        return table, isinstance(data, xr.DataArray)
+    array = np.atleast_2d(data)
+    if array.ndim != 2 or array.shape[1] != len(items):
+        raise ValueError(
+            f"The answers must be a data frame, or an array with a column for each of the "
+            f"{len(items)} items, not a {type(data).__name__} of shape {np.shape(data)}."
+        )
+    return pd.DataFrame(array, columns=list(items)).infer_objects(), True
 
 
 def match_columns(columns: Sequence[Any], items: Sequence[Any]) -> dict[Any, Any]:
@@ -126,45 +137,41 @@ def match_columns(columns: Sequence[Any], items: Sequence[Any]) -> dict[Any, Any
     return {item: names[0] for item, names in found.items()}
 
 
-def _as_table(data: pd.DataFrame | pd.Series | dict[Any, Any]) -> pd.DataFrame:
-    if isinstance(data, pd.Series):
-        return data.to_frame().T
-    if isinstance(data, dict):
-        return pd.DataFrame(data if any(map(np.ndim, data.values())) else [data])
-    return data
-
-
-def _array_as_table(data: Any, items: Sequence[Any]) -> pd.DataFrame:
-    array = np.atleast_2d(data)
-    if array.ndim != 2 or array.shape[1] != len(items):
-        raise ValueError(
-            f"The answers must be a DataFrame, or an array with a column for each of the "
-            f"{len(items)} items, not a {type(data).__name__} of shape {np.shape(data)}."
-        )
-    return pd.DataFrame(array, columns=list(items)).infer_objects()
-
-
-def _is_numeric(table: pd.DataFrame) -> bool:
-    return all(map(pd.api.types.is_numeric_dtype, table.dtypes))
+def by_label(value: Any, labels: Sequence[Any], name: str, axis: int = 0) -> Any:
+    """Return a Series or DataFrame in the order of ``labels``, or name one that does not match."""
+    own, wanted = value.axes[axis], pd.Index(labels, tupleize_cols=False)
+    if own.equals(wanted):
+        return value
+    faults = {
+        "no entry for": wanted[~wanted.isin(own)],
+        "more than one entry for": own[own.duplicated()],
+    }
+    for fault, named in faults.items():
+        if len(named):
+            spare = own[~own.isin(wanted)].tolist()[:5]
+            raise ValueError(
+                f"{name} has {fault} {named.tolist()[0]!r}"
+                + (f", and the unknown labels {spare}" if spare else "")
+                + ". It is matched by label; to match by position, pass .to_numpy()."
+            )
+    return value.take(own.to_flat_index().get_indexer(wanted), axis=axis)
 
 
 def _read_weights(
     weights: Any, table: pd.DataFrame, codes: np.ndarray, argument: str
-) -> np.ndarray | None:
+) -> np.ndarray:
     if weights is None:
-        return None
+        return np.ones(len(table))
     if isinstance(weights, str):
         weights = table[match_columns(table.columns, [weights])[weights]]
+    if isinstance(weights, pd.Series):
+        weights = by_label(weights, table.index, argument)
     if np.shape(weights) != (len(table),):
         raise ValueError(
             f"{argument} must have one entry for each of the {len(table)} rows, "
             f"not the shape {np.shape(weights)}."
         )
-    given = pd.Series(weights)
-    # A Series with the same labels in another order is aligned, as pandas would do.
-    same_rows = table.index.is_unique and table.index.isin(given.index).all()
-    if isinstance(weights, pd.Series) and same_rows:
-        given = given.reindex(table.index)
+    given = pd.Series(to_pandas(weights))
     values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     # An empty line of a spreadsheet has no answers, and needs no weight.
     values = np.where(np.isnan(values) & (codes == NO_ANSWER).all(axis=1), 0.0, values)
@@ -175,3 +182,11 @@ def _read_weights(
             f"{table.index[bad].tolist()[0]!r} has {given[bad].tolist()[0]!r}."
         )
     return values
+
+
+def distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of codes, and each row's place among them."""
+    # Sorting rows as strings of bytes is several times faster than np.unique along an axis.
+    keys = np.ascontiguousarray(codes, dtype=np.int8).view(f"V{codes.shape[1]}").ravel()
+    distinct, which = np.unique(keys, return_inverse=True)
+    return distinct.view(np.int8).reshape(-1, codes.shape[1]), which

@@ -1,8 +1,9 @@
 """The ordered levels of each item, and the codes that stand for them."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from io import StringIO
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +15,8 @@ NO_ANSWER = -1
 
 # One list for all items, or a list for each of some items.
 Declared = Iterable[Any] | Mapping[Any, Iterable[Any]] | None
+# Takes the number of levels that each item shows, and gives the number that a model has for it.
+Sizes = Callable[[np.ndarray], np.ndarray]
 
 # Wordings whose order is beyond doubt, from low to high. Any other text must be declared.
 _WORDINGS = (
@@ -35,8 +38,8 @@ _WORDINGS = (
 )
 # Two words for one step, which cannot be ordered against each other.
 _SYNONYMS = (("rarely", "seldom"), ("neither agree nor disagree", "neutral"))
-# With this many answers, a wide gap in an item's values is no accident.
-_MANY_ANSWERS = 50
+# Levels that nobody chose are no accident if they should have had this many answers.
+_UNLIKELY_GAP = 12
 
 _ADVICE = "Declare it in missing= if it means no answer, or give the scale in order in levels=."
 
@@ -51,10 +54,13 @@ class Encoding:
         For each item, its labels. The label at position k has the code k.
     missing : dict
         For each item, the values that have the code −1, besides blanks.
+    declared : collection
+        The items whose levels the user gave in ``levels=``.
     """
 
     levels: dict[Any, list[Any]]
     missing: dict[Any, list[Any]]
+    declared: Collection[Any] = field(default=(), compare=False)
 
     @property
     def items(self) -> list[Any]:
@@ -66,21 +72,14 @@ class Encoding:
         """The number of levels of each item."""
         return np.array([len(levels) for levels in self.levels.values()])
 
-    def with_sizes(self, sizes: np.ndarray) -> "Encoding":
-        """Add levels that nobody chose at the top of each scale, or refuse one that is too long."""
-        result = {}
-        for (item, levels), size in zip(self.levels.items(), sizes, strict=True):
-            top = levels[-1]
-            if len(levels) > size:
-                raise ValueError(
-                    f"Item {item!r} has the value {top!r} at the top of its levels {levels}, "
-                    f"but its cutpoints allow only {size} levels."
-                )
-            steps = range(1, size - len(levels) + 1)
-            result[item] = levels + [
-                f"{top} + {k}" if isinstance(top, str) else top + k for k in steps
-            ]
-        return Encoding(result, self.missing)
+    def as_codes(self) -> "Encoding | None":
+        """Return the encoding of an array of codes, unless codes could be mistaken for levels."""
+        codes = {item: list(range(len(scale))) for item, scale in self.levels.items()}
+        for item, scale in self.levels.items():
+            keys = list(map(_key, scale))
+            if keys != codes[item] and not all(isinstance(key, str) for key in keys):
+                return None
+        return Encoding(codes, self.missing)
 
     def encode_column(self, item: Any, column: pd.Series) -> np.ndarray:
         """Return the codes of one item's answers."""
@@ -98,78 +97,78 @@ class Encoding:
         codes = [*(known[_key(value)] for value in values), NO_ANSWER]
         return np.array(codes, dtype=np.int8)[positions]
 
-    def to_json(self) -> list[dict[str, Any]]:
-        """Return lists and dicts that ``json.dump`` can write."""
-        return [
-            {"item": item, "levels": levels, "missing": self.missing[item]}
-            for item, levels in self.levels.items()
-        ]
-
-    @classmethod
-    def from_json(cls, records: list[dict[str, Any]]) -> "Encoding":
-        """Rebuild an encoding from the result of `to_json`."""
-        return cls(
-            {record["item"]: record["levels"] for record in records},
-            {record["item"]: record["missing"] for record in records},
-        )
-
 
 def infer_encoding(
     counts: Mapping[Any, pd.Series],
     levels: Declared = None,
     missing: Declared = None,
-    *,
-    scale_size: int | None = None,
-    origin: int | None = None,
+    sizes: Sizes | None = None,
+    holds_codes: bool = False,
 ) -> Encoding:
-    """Find each item's levels from what is declared and from the values in use.
+    """Find each item's levels from what is declared and from its own answers, and no others.
 
-    Parameters
-    ----------
-    counts : mapping
-        For each item, the ``value_counts()`` of its column.
-    levels, missing : list or mapping, optional
-        Levels from low to high, and values that mean no answer.
-    scale_size : int, optional
-        The number of levels of the longest scale, if the model's parameters fix it.
-    origin : int, optional
-        The lowest level of every numeric scale, if it is known.
+    ``counts`` has the ``value_counts(dropna=False)`` of each item's column.
     """
-    blanks: dict[Any, list[Any]] = {item: [] for item in counts}
-    blanks |= _by_item(missing, counts, "missing")
-    result = _by_item(levels, counts, "levels")
-    numbers, words = {}, {}
+    blanks = {item: list[Any]() for item in counts} | _by_item(missing, counts, "missing")
+    declared = _by_item(levels, counts, "levels")
+    scales, numbers = {}, {}
     for item, count in counts.items():
         skipped = {None, *map(_key, blanks[item])}
-        if item not in result and getattr(count.index, "ordered", False):
-            result[item] = [_plain(level) for level in count.index.categories]
-        if item in result:
-            result[item] = [level for level in result[item] if _key(level) not in skipped]
-            continue
         used = count[(count > 0) & np.array([_key(v) not in skipped for v in count.index], bool)]
-        keys = {_key(value) for value in used.index}
-        if all(isinstance(key, int) for key in keys):
-            numbers[item] = (sorted(keys), int(used.sum()))
+        if item in declared or getattr(count.index, "ordered", False):
+            scale = declared[item] if item in declared else _as_list(count.index.categories)
+            scales[item] = [level for level in scale if _key(level) not in skipped]
+            check_blanked_level(item, scales[item], count)
+        elif pd.api.types.infer_dtype(used.index) == "boolean":
+            scales[item] = [0, 1]
+        elif all(isinstance(_key(value), int) for value in used.index):
+            numbers[item] = used.groupby([_key(value) for value in used.index]).sum()
+            scales[item] = _run(item, numbers[item], holds_codes)
         else:
-            words[item] = (_wording(item, used), keys)
-    result |= _numeric_levels(numbers, scale_size, origin) | _worded_levels(words)
+            scales[item] = _worded_levels(item, used)
 
-    for item, scale in result.items():
-        if len(set(map(_key, scale))) < len(scale):
-            raise ValueError(f"The levels of item {item!r} repeat a value: {scale}.")
-        if len(scale) > (scale_size or MAX_CATEGORIES):
-            limit = "parameters allow" if scale_size else "limit is"
-            raise ValueError(
-                f"Item {item!r} has {len(scale)} levels, from {scale[0]!r} to {scale[-1]!r}, "
-                f"but the {limit} {scale_size or MAX_CATEGORIES}."
-            )
-    if words and scale_size and max(map(len, result.values())) < scale_size:
-        item = next(iter(words))
+    wanted = None if sizes is None else sizes(np.array([len(each) for each in scales.values()]))
+    for position, (item, scale) in enumerate(scales.items()):
+        size = None if wanted is None else int(wanted[position])
+        if item in numbers and (size is None or len(scale) > size):
+            _check_continuous(item, numbers[item])
+        if item in numbers and len(scale) < (size or 2):
+            scales[item] = _lengthened(item, scale, size)
+        check_scale(item, scales[item], size)
+    return Encoding(scales, blanks, tuple(declared))
+
+
+def check_scale(item: Any, scale: list[Any], size: int | None = None) -> None:
+    """Refuse levels that repeat, or that are not as many as the model has."""
+    if len(set(map(_key, scale))) < len(scale):
+        raise ValueError(f"The levels of item {item!r} repeat a value: {scale}.")
+    if len(scale) > (size or MAX_CATEGORIES):
+        limit = f"its cutpoints allow only {size}" if size else f"the limit is {MAX_CATEGORIES}"
         raise ValueError(
-            f"The parameters have {scale_size} levels, but item {item!r} shows only "
-            f"{result[item]}. Give the scale in order in levels=."
+            f"Item {item!r} has the value {scale[-1]!r}, which makes {len(scale)} levels from "
+            f"{scale[0]!r} on, but {limit}. {_ADVICE}"
         )
-    return Encoding({item: result[item] for item in counts}, blanks)
+    if len(scale) < (size or 1):
+        raise ValueError(
+            f"Item {item!r} has only the levels {scale}, but needs {size or 'some'}. "
+            "Give the whole scale in order in levels=."
+        )
+
+
+def check_blanked_level(item: Any, scale: list[Any], count: pd.Series, least: int = 1) -> None:
+    """Refuse ``least`` NaNs or more in place of a level, like "None", that readers turn to NaN."""
+    if count[count.index.isna()].sum() < least:
+        return
+    chosen = set(map(_key, count.index[count > 0]))
+    for level in scale:
+        if isinstance(level, str) and level.strip() and _key(level) not in chosen:
+            spellings = pd.Series([level, level.title(), level.upper()]).to_csv(index=False)
+            if pd.read_csv(StringIO(spellings)).isna().any(axis=None):
+                raise ValueError(
+                    f"Item {item!r} has blanks and no {level!r}, a level that read_csv and "
+                    "read_excel turn into a blank. Read the file with keep_default_na=False, or "
+                    "use fillna('') if the blanks do mean no answer."
+                )
 
 
 def _plain(value: Any) -> Any:
@@ -211,13 +210,19 @@ def _as_list(values: Any) -> list[Any]:
     return [_plain(value) for value in ([values] if single else values) if not pd.isna(value)]
 
 
-def _wording(item: Any, count: pd.Series) -> tuple[str, ...]:
-    """Return the known wording that covers an item's answers, or name the odd value."""
+def _worded_levels(item: Any, count: pd.Series) -> list[Any]:
+    """Order an item's answers by the known wording that covers them, or name the odd ones."""
     keys = [_key(value) for value in count.index]
+    for first, second in _SYNONYMS:
+        if first in keys and second in keys:
+            raise ValueError(
+                f"Item {item!r} has both {first!r} and {second!r}, which have no known order. "
+                "Give the scale in order in levels=."
+            )
     covers = {wording: np.array([key in wording for key in keys]) for wording in _WORDINGS}
     for wording, covered in covers.items():
         if covered.all():
-            return wording
+            return [word for word in wording if word in keys or len(wording) == 2]
     whole = np.array([isinstance(key, int) for key in keys])
     best = max([whole, *covers.values()], key=lambda covered: count[covered].sum())
     odd = [_plain(value) for value in count.index[~best][:8]]
@@ -227,68 +232,47 @@ def _wording(item: Any, count: pd.Series) -> tuple[str, ...]:
     )
 
 
-def _worded_levels(words: Mapping[Any, tuple[tuple[str, ...], set[Any]]]) -> dict[Any, list[Any]]:
-    """Give each item the words of the fullest item that uses all of its own."""
-    result = {}
-    for item, (wording, own) in words.items():
-        used = max((other for _, other in words.values() if own <= other), key=len)
-        for first, second in _SYNONYMS:
-            if first in used and second in used:
-                raise ValueError(
-                    f"Item {item!r} has both {first!r} and {second!r}, which have no known "
-                    "order. Give the scale in order in levels=."
-                )
-        result[item] = [word for word in wording if word in used or len(wording) == 2]
-    return result
+def _stray(item: Any, value: int, count: pd.Series) -> ValueError:
+    others = [other for other in count.index if other != value]
+    return ValueError(
+        f"Item {item!r} has the value {value}, which does not continue a scale with its other "
+        f"values {others[:MAX_CATEGORIES]}. {_ADVICE}"
+    )
 
 
-def _numeric_levels(
-    numbers: Mapping[Any, tuple[list[int], int]], scale_size: int | None, origin: int | None
-) -> dict[Any, list[Any]]:
-    """Give each item a run of whole numbers, and refuse values that stand apart from it."""
-    in_use = {value for values, _ in numbers.values() for value in values}
-    spans = {(values[0], values[-1]) for values, _ in numbers.values() if values}
-    for item, (values, n_answers) in numbers.items():
-        if not values:
-            continue
-        # A negative value is a code for no answer, unless the scale is centred on zero.
-        centred = origin is None and min(in_use) == -max(in_use) <= -2
-        stray = values[0] if values[0] < 0 and not centred else None
-        start = values[0] if origin is None else origin
-        if stray is None and values[-1] - start >= (scale_size or 0):
-            stray = _beyond_gap(values, in_use, n_answers)
-        if stray is None and values[-1] - start >= (scale_size or MAX_CATEGORIES):
-            stray = values[-1]
-        if stray is not None:
-            others = [value for value in values if value != stray]
-            allowed = f"; the parameters allow {scale_size} levels" if scale_size else ""
-            raise ValueError(
-                f"Item {item!r} has the value {stray}, which does not continue a scale with its "
-                f"other values {others[:MAX_CATEGORIES]}{allowed}. {_ADVICE}"
-            )
-
-    result = {}
-    for item, (values, n_answers) in numbers.items():
-        top = max(values, default=1)
-        if origin is not None:
-            start = origin
-        elif top <= 1 and not any(low < 0 for low, _ in spans) and (2 not in in_use or 0 in in_use):
-            start = 0
-        elif values == [1, 2] and n_answers >= _MANY_ANSWERS:
-            start = 1
-        else:
-            # Nobody may have chosen this item's lowest level; its neighbours tell.
-            start = min((low for low, high in spans if high >= top), default=0)
-            if scale_size and start > 1 and top <= scale_size:
-                start = 1
-        result[item] = list(range(start, max(top, start + 1) + 1))
-    return result
+def _run(item: Any, count: pd.Series, holds_codes: bool) -> list[Any]:
+    """Return the whole numbers from an item's lowest value, or from code 0, to its highest."""
+    low, high = min(count.index, default=0), max(count.index, default=0)
+    start = 0 if holds_codes else low
+    if low < start or high - start >= MAX_CATEGORIES:
+        raise _stray(item, low if low < start or -low > high else high, count)
+    return list(range(start, high + 1))
 
 
-def _beyond_gap(values: list[int], in_use: set[int], n_answers: int) -> int | None:
-    """Return a value that is cut off from the rest by levels that nobody chose."""
+def _check_continuous(item: Any, count: pd.Series) -> None:
+    """Refuse a value that is cut off by levels that people would have chosen if they could."""
+    values = list(count.index)
+    # A scale through zero reaches about as far on both sides. This −1 is no part of one.
+    if values[:1] == [-1] and values[-1] > 3:
+        raise _stray(item, -1, count)
     for low, high in pairwise(values):
-        wide = high - low > (3 if n_answers >= _MANY_ANSWERS else MAX_CATEGORIES)
-        if wide or not in_use.issuperset(range(low + 1, high)):
-            return low if low < 0 else high
-    return None
+        expected = np.geomspace(float(count[low]), float(count[high]), high - low + 1)[1:-1]
+        # Answers pile up at the end of a scale, and then say little of the next level.
+        if high - low <= 3 and max(low, high, key=count.get) in (values[0], values[-1]):
+            expected[:] = min(count[low], count[high])
+        if expected.sum() > _UNLIKELY_GAP:
+            raise _stray(item, low if low < 0 else high, count)
+
+
+def _lengthened(item: Any, scale: list[Any], size: int | None) -> list[Any]:
+    """Add the levels that nobody chose, if only one usual numbering has room for the answers."""
+    if size is None:
+        return [scale[0], scale[0] + 1]
+    starts = (0, 1) if scale[0] >= 0 else (-(size // 2),) * (size % 2)
+    fitting = [start for start in starts if start <= scale[0] and scale[-1] < start + size]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"Item {item!r} has cutpoints for {size} levels, and its answers {scale} do not show "
+            "which those are. Give the whole scale in order in levels=."
+        )
+    return list(range(fitting[0], fitting[0] + size))

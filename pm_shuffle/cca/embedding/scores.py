@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
+from pm_shuffle.cca.data.answers import distinct_rows
 from pm_shuffle.cca.embedding.composite import composite_modes, edge_correlations
 from pm_shuffle.cca.embedding.propagation import propagate
 from pm_shuffle.cca.item_graph import ItemGraph
@@ -64,7 +65,7 @@ def factor_scores(
     corr, slope, cutpoints, dependence = (
         np.array(value, dtype=float, order="C") for value in (corr, slope, cutpoints, dependence)
     )
-    patterns, which = _distinct_rows(codes, graph, cutpoints)
+    patterns, which = distinct_rows(codes)
     links = edge_links(graph, family)
     # Frank residuals are not jointly normal, but normal ones with their correlations come close.
     residual = edge_correlations(links, dependence) if family == "frank" else dependence
@@ -108,23 +109,6 @@ def _choose_method(graph: ItemGraph, family: str, method: str) -> str:
                 raise ValueError(f"{error} For scores, use method='composite'.") from None
             return "composite"
     return "exact" if method == "auto" else method
-
-
-def _distinct_rows(
-    codes: np.ndarray, graph: ItemGraph, cutpoints: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct patterns of answers, and which of them each row is."""
-    codes, top = np.asarray(codes), np.isfinite(cutpoints).sum(axis=1)
-    if codes.ndim != 2 or codes.shape[1] != len(top):
-        raise ValueError(f"codes must have the shape (rows, {len(top)}), not {codes.shape}.")
-    for row, item in np.argwhere(~((codes >= -1) & (codes <= top)))[:1]:
-        raise ValueError(
-            f"Item {graph.items[item]!r} has the code {codes[row, item]} in row {row}, "
-            f"but its cutpoints allow only 0 to {top[item]}."
-        )
-    rows = np.ascontiguousarray(codes, dtype=np.int8).view(f"V{len(top)}").ravel()
-    distinct, which = np.unique(rows, return_inverse=True)
-    return distinct.view(np.int8).reshape(-1, len(top)), which
 
 
 def _log_posterior(

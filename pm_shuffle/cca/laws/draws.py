@@ -13,6 +13,12 @@ FAMILIES = ("frank", "gaussian")
 Structure = tuple[np.ndarray, np.ndarray, np.ndarray, bool]
 
 
+def is_correlation(matrix: np.ndarray) -> bool:
+    """Tell whether a matrix is symmetric and positive definite, with ones on its diagonal."""
+    regular = np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)
+    return regular and np.linalg.eigvalsh(matrix)[0] > 0
+
+
 def check_family(family: str) -> None:
     """Refuse an unknown family of edges."""
     if family not in FAMILIES:

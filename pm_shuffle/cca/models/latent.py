@@ -14,7 +14,6 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor.variable import TensorVariable
 from scipy.stats import norm
 
-from pm_shuffle.cca.models.evidence import PairData
 from pm_shuffle.cca.pairs.fit import PairFit
 
 # An edge's effect levels off on both sides, unequally: a sum of tanh(θ / width)^power follows it.
@@ -68,7 +67,6 @@ def _residual_correlation(fit: PairFit, dependence: TensorVariable) -> TensorVar
 
 def latent_factors(
     fit: PairFit,
-    answers: PairData,
     root: TensorVariable,
     slope: TensorVariable,
     cutpoints: TensorVariable,
@@ -77,7 +75,7 @@ def latent_factors(
     """Add ``latent`` to the model: normal rows, with ``root @ root.T`` as their correlations."""
     graph = fit.model.graph
     # An answer's score is the mean of a standard normal response between its two thresholds.
-    codes, thresholds = answers.codes, answers.statistics.thresholds
+    codes, thresholds = fit.model.tables.rows.codes, fit.model.statistics.thresholds
     ends = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     density, mass = norm.pdf(ends), np.diff(norm.cdf(ends))
     means = -np.diff(density) / np.maximum(mass, 1e-300)

@@ -1,5 +1,6 @@
 """The pairwise composite likelihood of a questionnaire, with its factors integrated out."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.backend.compat import logprob_rule
 from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.data.rows import read_rows
 from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.draws import check_family, draw_correlated
 from pm_shuffle.cca.models.answers_rv import AnswersRV
-from pm_shuffle.cca.models.evidence import PairData, PairEvidence
+from pm_shuffle.cca.models.evidence import PairEvidence, warn_of_idle_edges
 from pm_shuffle.cca.models.parameters import (
     are_ordered,
     as_corr,
@@ -24,10 +26,12 @@ from pm_shuffle.cca.models.parameters import (
     as_parameter,
     level_counts,
     residual_matrix,
-    scale_size,
     without_row_axes,
 )
 from pm_shuffle.cca.ops.pairwise import CorrelationLogDet, NotPointwise, PairwiseLogp
+from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, composite_arrays
+from pm_shuffle.cca.pairs.statistics import PairStatistics
+from pm_shuffle.cca.pairs.tables import PairTables
 
 
 class PairwiseCCARV(AnswersRV):
@@ -61,8 +65,11 @@ def _pairwise_logp(
             "observed. Without data it only gives forward draws."
         )
     if evidence is None or not np.array_equal(answers.data, evidence.codes):
-        data = _read(answers.data, graph, cutpoints)
-        evidence = PairEvidence.prepare(data, graph, op.family, op.calibrated)
+        rows = read_rows(answers.data, graph.items, sizes=partial(level_counts, cutpoints))
+        statistics = PairStatistics.estimate(PairTables.count(rows))
+        if op.calibrated:
+            statistics.tables.check_items()
+        evidence = _evidence(statistics, graph, op.family, op.calibrated)
 
     corr = pt.specify_shape(corr, (len(graph.factors),) * 2)
     dependence = pt.specify_shape(dependence, len(graph.edges))
@@ -82,13 +89,19 @@ def _pairwise_logp(
         allowed,
         msg=f"corr is a correlation matrix, cutpoints increase, and {rule}",
     )
-    # A model's data carry the variable's name. A direct call of pm.logp gets the plain total.
-    return total if answers.name is None else NotPointwise()(total)
+    # A model's data carry the variable's name. A direct call of pm.logp gets the plain total, and
+    # so does the model itself: PyMC asks a copy of it for the pointwise log likelihood.
+    return total if answers.name is None or inputs[0] is evidence.stream else NotPointwise()(total)
 
 
-def _read(observed: Any, graph: ItemGraph, cutpoints: TensorVariable, **options: Any) -> PairData:
-    data = PairData.read(observed, graph, scale_size=scale_size(cutpoints), **options)
-    return data.with_sizes(level_counts(cutpoints, data.rows.encoding.n_categories))
+def _evidence(
+    statistics: PairStatistics, graph: ItemGraph, family: str, calibrated: bool
+) -> PairEvidence:
+    if calibrated:
+        arrays = calibrated_arrays(statistics.composite(), graph, family)
+    else:
+        arrays = composite_arrays(statistics.tables, graph, family)
+    return PairEvidence(statistics.tables.rows.codes, statistics.thresholds.shape[1], arrays)
 
 
 class PairwiseCCA(Discrete):
@@ -120,8 +133,8 @@ class PairwiseCCA(Discrete):
     family : {"frank", "gaussian"}
     calibrated : bool
         False gives the raw composite likelihood, whose posterior is too narrow.
-    observed : DataFrame or array, optional
-        A pandas or Dask DataFrame is matched by column name. An array holds codes.
+    observed : data frame or array, optional
+        Any data frame is matched by column name. An array holds codes.
     levels, missing : list or mapping, optional
         The levels from low to high, and values that mean no answer: one list for all items,
         or a list for each of some items.
@@ -167,21 +180,23 @@ class PairwiseCCA(Discrete):
                 "PairwiseCCA counts its data once, so observed must be a DataFrame or an array, "
                 "not pm.Data or another tensor."
             )
-        if observed is not None:
-            data = observed
-            if not isinstance(observed, PairData):
-                weighting = {"weights": weights, "sampling_weights": sampling_weights}
-                data = _read(
-                    observed, graph, cutpoints, levels=levels, missing=missing, **weighting
-                )
-            data.warn_of_idle_edges(graph)
-            kwargs["evidence"] = PairEvidence.prepare(data, graph, family, calibrated)
-            observed = data.codes
-        elif weights is not None or sampling_weights is not None:
-            raise ValueError("weights and sampling_weights need observed.")
-        return super().__new__(
-            cls, name, graph, family=family, calibrated=calibrated, observed=observed, **kwargs
+        reading = {"weights": weights, "sampling_weights": sampling_weights}
+        reading |= {"levels": levels, "missing": missing}
+        kwargs |= {"family": family, "calibrated": calibrated}
+        if observed is None:
+            if any(option is not None for option in reading.values()):
+                raise ValueError("levels, missing, weights and sampling_weights need observed.")
+            return super().__new__(cls, name, graph, **kwargs)
+        if not isinstance(observed, PairStatistics):
+            reading["sizes"] = partial(level_counts, cutpoints)
+            observed = PairStatistics.read(observed, graph, **reading)
+        warn_of_idle_edges(observed, graph)
+        evidence = _evidence(observed, graph, family, calibrated)
+        variable = super().__new__(
+            cls, name, graph, evidence=evidence, observed=evidence.codes, **kwargs
         )
+        evidence.stream = variable.owner.inputs[0]
+        return variable
 
     @classmethod
     def rv_op(cls, *parameters: TensorVariable, props: dict[str, Any], **kwargs: Any) -> Any:

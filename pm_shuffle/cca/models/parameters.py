@@ -1,20 +1,26 @@
 """Checks on the parameters that both questionnaire distributions take."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import walk
 from pytensor.graph.utils import MissingInputError
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.backend.compat import LKJCorrRV
+from pm_shuffle.backend.frames import to_pandas
+from pm_shuffle.cca.data.answers import by_label
 from pm_shuffle.cca.data.encoding import MAX_CATEGORIES
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import residual_correlation
+from pm_shuffle.cca.laws.draws import is_correlation, residual_correlation
 
 # A shape or a single draw is not worth a compiler.
 _PYTHON_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "cxx_only")
@@ -29,14 +35,15 @@ def check_graph(graph: Any) -> None:
 def as_parameter(value: Any, name: str, *axes: list[Any] | None) -> TensorVariable:
     """Return a tensor with one axis for each list of labels, or for each None.
 
-    A single number serves for a whole vector. Pandas objects are matched by their labels.
+    A single number serves for a whole vector. Whatever has labels is matched by them.
     """
+    value = labelled(value)
     if isinstance(value, pd.Series | pd.DataFrame):
-        for axis, labels in enumerate(axes[: value.ndim]):
-            if labels is not None and set(labels) <= set(value.axes[axis]):
-                value = value.reindex(labels, axis=axis)
+        for axis, labels in enumerate(axes[-value.ndim :]):
+            value = value if labels is None else by_label(value, labels, name, axis)
         value = value.to_numpy(dtype=float)
     tensor = pt.as_tensor_variable(value)
+    _check_coords(tensor, name, axes)
     if isinstance(tensor, Constant):
         if np.isnan(tensor.data).any():
             raise ValueError(f"{name} holds NaN.")
@@ -57,6 +64,33 @@ def as_parameter(value: Any, name: str, *axes: list[Any] | None) -> TensorVariab
         wanted = str(shape).replace("None", "any")
         raise ValueError(f"{name} must have the shape {wanted} for this graph, not {found}.")
     return pt.cast(tensor, "float64")
+
+
+def labelled(value: Any) -> Any:
+    """Return anything that has labels as a pandas object, and anything else as it is."""
+    if isinstance(value, xr.DataArray) and value.ndim in (1, 2) and value.indexes:
+        return value.to_pandas()
+    return pd.Series(value) if isinstance(value, Mapping) else to_pandas(value)
+
+
+def _check_coords(tensor: TensorVariable, name: str, axes: tuple[list[Any] | None, ...]) -> None:
+    """Refuse a model's variable whose dims have the graph's labels in another order."""
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None:
+        return
+
+    def same_order(variable: Any) -> list[Any]:
+        node = variable.owner
+        return node.inputs if node and isinstance(node.op, Elemwise | DimShuffle) else []
+
+    for source in walk([tensor], same_order):
+        for dim in model.named_vars_to_dims.get(source.name) or ():
+            coords = list(model.coords.get(dim) or ())
+            if coords not in axes and any(labels and {*labels} == {*coords} for labels in axes):
+                raise ValueError(
+                    f"{name} comes from {source.name!r}, whose dimension {dim!r} is in another "
+                    "order than the graph's. Build the model with coords=graph.coords."
+                )
 
 
 def known_shape(tensor: TensorVariable) -> tuple[int | None, ...]:
@@ -101,16 +135,11 @@ def as_corr(graph: ItemGraph, corr: Any) -> TensorVariable:
             "Use pm_shuffle.correlation_prior."
         )
     corr = as_parameter(np.ones((1, 1)) if corr is None else corr, "corr", factors, factors)
-    if isinstance(corr, Constant) and not _is_correlation(corr.data):
+    if isinstance(corr, Constant) and not is_correlation(corr.data):
         raise ValueError(
             f"corr must be symmetric and positive definite, with ones on its diagonal: {corr.data}."
         )
     return corr
-
-
-def _is_correlation(matrix: np.ndarray) -> bool:
-    regular = np.allclose(matrix, matrix.T) and np.allclose(matrix.diagonal(), 1)
-    return regular and np.linalg.eigvalsh(matrix)[0] > 0
 
 
 def residual_matrix(graph: ItemGraph, dependence: TensorVariable) -> TensorVariable:
@@ -124,13 +153,13 @@ def as_dependence(graph: ItemGraph, dependence: Any, family: str = "frank") -> T
     """Return one parameter for each edge. A graph without edges needs none."""
     if dependence is None and graph.edges:
         raise ValueError(f"dependence is needed for the graph's {len(graph.edges)} edges.")
-    labels = graph.coords["edge"]
+    labels, dependence = graph.coords["edge"], labelled(dependence)
     if isinstance(dependence, pd.Series) and isinstance(dependence.index, pd.MultiIndex):
         labels = graph.edges
     tensor = as_parameter(np.zeros(0) if dependence is None else dependence, "dependence", labels)
     if family == "gaussian" and isinstance(tensor, Constant):
         matrix = residual_correlation(graph.edge_items, graph.is_reversed, tensor.data)
-        if not _is_correlation(matrix):
+        if not is_correlation(matrix):
             raise ValueError(
                 "With Gaussian edges, dependence holds residual correlations, which must form "
                 f"a positive definite matrix: {tensor.data}."

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from narwhals.dependencies import is_dask_dataframe
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.cca.data.encoding import Declared
-from pm_shuffle.cca.data.rows import is_dask
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.draws import check_family, residual_correlation
 from pm_shuffle.cca.laws.elimination import plan_circuit
 from pm_shuffle.cca.models import priors
-from pm_shuffle.cca.models.evidence import PairData
 from pm_shuffle.cca.models.latent import latent_factors
 from pm_shuffle.cca.models.pairwise import PairwiseCCA
 from pm_shuffle.cca.models.parameters import as_cutpoints, check_graph
 from pm_shuffle.cca.models.structured import StructuredCCA
 from pm_shuffle.cca.models.transforms import Rescaled
 from pm_shuffle.cca.pairs.fit import PairFit, fit_graph
+from pm_shuffle.cca.pairs.statistics import PairStatistics
 
 LIKELIHOODS = ("pairwise", "exact")
 SLOPE_SD = 1.5
@@ -60,11 +60,11 @@ def cca_model(
 
     Turning a factor round changes no probability. A point fit turns each factor so that its
     standardised loadings have a positive sum, and the slope of the factor's clearest item keeps
-    the sign that it has there. Chains start around that fit.
+    the sign that it has there: its prior is that half of the normal. Chains start around that fit.
 
     Parameters
     ----------
-    data : DataFrame or array
+    data : data frame or array
     graph : ItemGraph
     likelihood : {"pairwise", "exact"}
         `PairwiseCCA` or `StructuredCCA`. The exact model has Frank edges and takes no weights.
@@ -85,19 +85,21 @@ def cca_model(
         raise ValueError(f"likelihood must be one of {LIKELIHOODS}, not {likelihood!r}.")
     weighting = {"weights": weights, "sampling_weights": sampling_weights}
     if likelihood == "exact":
-        if family != "frank" or is_dask(data) or any(w is not None for w in weighting.values()):
+        if family != "frank" or not calibrated or any(w is not None for w in weighting.values()):
             raise ValueError(
-                "Gaussian edges, weights and Dask DataFrames need likelihood='pairwise'."
+                "Gaussian edges, weights and calibrated=False need likelihood='pairwise'."
             )
         plan_circuit(graph)  # Refuses a graph that is too wide.
-    answers = PairData.read(data, graph, levels=levels, missing=missing, **weighting)
-    fit = fit_graph(answers.statistics, graph, family)
+        data = data.compute() if is_dask_dataframe(data) else data
+    statistics = PairStatistics.read(data, graph, levels=levels, missing=missing, **weighting)
+    fit, codes = fit_graph(statistics.composite(), graph, family), statistics.tables.rows.codes
+    fit.warn_unless_converged()
     errors = fit.standard_errors()
     _warn_of_boundary(graph, fit.slope, errors["slope"])
 
-    with pm.Model(coords=graph.coords | {"row": range(len(answers.codes))}) as model:
+    with pm.Model(coords=graph.coords | {"row": range(len(codes))}) as model:
         slope = _slope(fit, errors["slope"])
-        parameters: dict[str, Any] = {"slope": slope, **_margins(graph, answers, slope)}
+        parameters: dict[str, Any] = {"slope": slope, **_margins(graph, statistics, slope)}
         if graph.edges:
             parameters["dependence"] = _dependence(fit, errors["dependence"])
         root = _correlation_root(graph, fit.corr, errors["corr"])
@@ -106,15 +108,15 @@ def cca_model(
         parameters["dims"] = ("row", "item")
         if likelihood == "pairwise":
             PairwiseCCA(
-                "y", graph, family=family, calibrated=calibrated, observed=answers, **parameters
+                "y", graph, family=family, calibrated=calibrated, observed=statistics, **parameters
             )
         else:
             parameters.pop("corr", None)
             cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
             dependence = parameters.get("dependence")
-            latent = latent_factors(fit, answers, root, slope, cutpoints, dependence)
-            codes = pt.constant(answers.codes.astype("int32"), name="y")
-            StructuredCCA("y", graph, latent=latent, observed=codes, **parameters)
+            latent = latent_factors(fit, root, slope, cutpoints, dependence)
+            observed = pt.constant(codes.astype("int32"), name="y")
+            StructuredCCA("y", graph, latent=latent, observed=observed, **parameters)
     return model
 
 
@@ -128,26 +130,26 @@ def _start_at(start: np.ndarray, transform: Rescaled) -> dict[str, Any]:
 
 
 def _normal(
-    name: str,
-    sd: float,
-    start: np.ndarray,
-    error: np.ndarray,
-    mixing: np.ndarray,
-    unit: float,
-    dims: str,
-    sign: Any = None,
+    name: str, sd: float, start: np.ndarray, transform: Rescaled, dims: str
 ) -> TensorVariable:
-    slope = np.minimum(np.hypot(unit, start), 3 * unit)  # Roughly the link's, at the start.
-    transform = Rescaled(mixing * _scale(error / slope), "stretch", unit, sign)
-    return pm.CustomDist(
-        name,
-        0.0,
-        sd,
-        dist=lambda mu, sigma, size: pm.Normal.dist(mu, sigma, size=size),
-        class_name="Normal",
-        dims=dims,
-        **_start_at(start, transform),
-    )
+    """Add normal variables, each cut to the side of zero on which the transform keeps it."""
+    sign = np.zeros(len(start)) if transform.sign is None else transform.sign
+
+    def dist(mu: TensorVariable, sigma: TensorVariable, size: Any) -> TensorVariable:
+        whole = pm.Normal.dist(mu, sigma, size=size)
+        return pt.where(sign, sign * pt.abs(whole), whole)
+
+    def logp(value: TensorVariable, mu: TensorVariable, sigma: TensorVariable) -> TensorVariable:
+        density = pm.logp(pm.Normal.dist(mu, sigma), value) + np.log(1 + np.abs(sign))
+        return pt.where(sign * value < 0, -np.inf, density)
+
+    options = {"dist": dist, "logp": logp, "class_name": "Normal", **_start_at(start, transform)}
+    return pm.CustomDist(name, 0.0, sd, dims=dims, **options)
+
+
+def _stretched_scale(start: np.ndarray, error: np.ndarray, unit: float) -> np.ndarray:
+    # The divisor is roughly the link's slope at the start.
+    return _scale(error / np.minimum(np.hypot(unit, start), 3 * unit))
 
 
 def _beta(
@@ -192,13 +194,15 @@ def _slope(fit: PairFit, error: np.ndarray) -> TensorVariable:
         sign[anchor] = -1 if start[anchor] < 0 else 1
     start = np.where(sign, sign * np.maximum(np.abs(start), 0.05), start)
     mixing = _mixing(fit, slice(len(start)))
-    return _normal("slope", SLOPE_SD, start, error, mixing, _SLOPE_UNIT, "item", sign)
+    scale = mixing * _stretched_scale(start, error, _SLOPE_UNIT)
+    transform = Rescaled(scale, "stretch", _SLOPE_UNIT, sign, graph.items)
+    return _normal("slope", SLOPE_SD, start, transform, "item")
 
 
 def _margins(
-    graph: ItemGraph, answers: PairData, slope: TensorVariable
+    graph: ItemGraph, statistics: PairStatistics, slope: TensorVariable
 ) -> dict[str, TensorVariable]:
-    sizes, statistics = answers.rows.encoding.n_categories, answers.statistics
+    sizes = statistics.tables.rows.encoding.n_categories
     name = "intercept" if sizes.max() == 2 else "cutpoints"
     start = priors.level_shares(statistics.thresholds)
     at_or_above = statistics.tables.margins[:, ::-1].cumsum(axis=1)[:, :0:-1]
@@ -223,7 +227,9 @@ def _dependence(fit: PairFit, error: np.ndarray) -> TensorVariable:
     graph, start = fit.model.graph, fit.dependence
     if fit.model.family == "frank":
         mixing = _mixing(fit, slice(fit.model.n_shared, None))
-        return _normal("dependence", FRANK_SD, start, error, mixing, _FRANK_UNIT, "edge")
+        scale = mixing * _stretched_scale(start, error, _FRANK_UNIT)
+        transform = Rescaled(scale, "stretch", _FRANK_UNIT)
+        return _normal("dependence", FRANK_SD, start, transform, "edge")
     # A start must stay positive definite, so its rows move by less than the least eigenvalue.
     matrix = residual_correlation(graph.edge_items, graph.is_reversed, start)
     room = np.linalg.eigvalsh(matrix)[0] / graph.degree[graph.edge_items].max(axis=1)

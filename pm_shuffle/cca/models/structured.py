@@ -1,8 +1,10 @@
 """The exact law of a questionnaire's answers, given its factors."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
@@ -10,7 +12,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.backend.compat import logprob_rule
-from pm_shuffle.cca.data.answers import Answers, read_answers
+from pm_shuffle.cca.data.answers import by_label, read_answers
 from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
 from pm_shuffle.cca.item_graph import ItemGraph
@@ -22,11 +24,12 @@ from pm_shuffle.cca.models.parameters import (
     as_dependence,
     as_parameter,
     known_shape,
+    labelled,
     level_counts,
-    scale_size,
     without_row_axes,
 )
 from pm_shuffle.cca.ops.exact import ExactLogp
+from pm_shuffle.cca.pairs.level_order import check_answers_order
 
 
 class StructuredCCARV(AnswersRV):
@@ -59,14 +62,9 @@ def _structured_logp(
     )
 
 
-def read_observed(
-    observed: Any, graph: ItemGraph, parameters: dict[str, Any], **options: Any
-) -> Answers:
-    """Read the observed answers, and refuse those for which there is no cutpoint."""
-    cutpoints = as_cutpoints(graph, parameters.get("intercept"), parameters.get("cutpoints"))
-    answers = read_answers(observed, graph.items, scale_size=scale_size(cutpoints), **options)
-    answers.encoding.with_sizes(level_counts(cutpoints, answers.encoding.n_categories))
-    return answers
+def _as_latent(graph: ItemGraph, latent: Any) -> TensorVariable:
+    latent = labelled(latent)
+    return as_parameter(latent, "latent", *[None] * (np.ndim(latent) - 1), list(graph.factors))
 
 
 class StructuredCCA(Discrete):
@@ -96,8 +94,8 @@ class StructuredCCA(Discrete):
         Increasing along each row. Rows of items with fewer levels end in ``inf``.
     dependence : tensor, shape (edges,)
         The Frank parameters: 0 is independence, and the limit is ±300.
-    observed : DataFrame or array, optional
-        A DataFrame is matched by column name. An array or a ``pm.Data`` holds codes.
+    observed : data frame or array, optional
+        Any data frame is matched by column name. An array or a ``pm.Data`` holds codes.
     levels, missing : list or mapping, optional
         The levels from low to high, and values that mean no answer: one list for all items,
         or a list for each of some items.
@@ -130,14 +128,19 @@ class StructuredCCA(Discrete):
         missing: Declared = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        if isinstance(observed, Variable):
+        if observed is None or isinstance(observed, Variable):
             if levels is not None or missing is not None:
-                raise ValueError("A tensor given as observed holds codes: drop levels and missing.")
-        elif observed is not None:
-            observed = read_observed(observed, graph, kwargs, levels=levels, missing=missing).codes
-            found = known_shape(pt.as_tensor_variable(kwargs["latent"]))
-            if len(found) == 2 and found[0] not in (None, 1, len(observed)):
-                raise ValueError(f"latent has {found[0]} rows, but observed has {len(observed)}.")
+                raise ValueError("levels and missing need observed, and not a tensor of codes.")
+            return super().__new__(cls, name, graph, observed=observed, **kwargs)
+        cutpoints = as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
+        sizes = partial(level_counts, cutpoints)
+        answers = read_answers(observed, graph.items, levels=levels, missing=missing, sizes=sizes)
+        check_answers_order(answers, graph)
+        if isinstance(kwargs["latent"], pd.DataFrame):
+            kwargs["latent"] = by_label(kwargs["latent"], answers.index, "latent")
+        observed, found = answers.codes, known_shape(_as_latent(graph, kwargs["latent"]))
+        if len(found) == 2 and found[0] not in (None, 1, len(observed)):
+            raise ValueError(f"latent has {found[0]} rows, but observed has {len(observed)}.")
         return super().__new__(cls, name, graph, observed=observed, **kwargs)
 
     @classmethod
@@ -159,9 +162,8 @@ class StructuredCCA(Discrete):
         """Return the distribution without adding it to a model."""
         cutpoints = as_cutpoints(graph, intercept, cutpoints)
         plan_circuit(graph)  # Refuses a graph that is too wide.
-        rows = [None] * (pt.as_tensor_variable(latent).ndim - 1)
         parameters = [
-            as_parameter(latent, "latent", *rows, list(graph.factors)),
+            _as_latent(graph, latent),
             as_parameter(slope, "slope", graph.items),
             cutpoints,
             as_dependence(graph, dependence),

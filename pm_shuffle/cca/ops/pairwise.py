@@ -88,9 +88,9 @@ class CorrelationLogDet(ScalarKernelOp):
 
 
 class NotPointwise(KernelOp):
-    """A total as a vector of one term, which may be summed but not handed out.
+    """A total as a vector of one term, which may not be handed out alone.
 
-    A model's log density is a sum, but its pointwise log likelihood is this Op's own output.
+    A model's log density has other terms, but its pointwise log likelihood is this Op's output.
     Only there does the Op survive `allow_sum`, and run.
     """
 
@@ -120,5 +120,5 @@ class NotPointwise(KernelOp):
 @register_canonicalize("fast_compile")
 @node_rewriter([NotPointwise])
 def allow_sum(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    """Let the total through wherever it is only a step toward another result."""
-    return None if node.outputs[0] in fgraph.outputs else [node.inputs[0][None]]
+    """Let the total through wherever it is only a part of the result."""
+    return None if fgraph.outputs == node.outputs else [node.inputs[0][None]]

@@ -1,8 +1,10 @@
 """The point fit of a graph to the pair statistics, by weighted least squares."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +17,25 @@ from pm_shuffle.cca.pairs.statistics import PairStatistics
 Loss = Callable[[np.ndarray], tuple[float, Callable[[], tuple[np.ndarray, np.ndarray]]]]
 
 
+_MAX_STEPS = 200
+# A step must gain this share of what it promised.
+_SUFFICIENT = 0.1
+_NEAR = 0.1
+
+
+class Minimum(NamedTuple):
+    """Where a search ended, and whether one more step would stay within its standard errors."""
+
+    vector: np.ndarray
+    converged: bool
+
+
 def minimise(
     loss: Loss,
     penalty: Callable[[np.ndarray], Expansion | None],
     vector: np.ndarray,
     tolerance: float = 1e-9,
-) -> np.ndarray:
+) -> Minimum:
     """Minimise a loss plus a penalty by scoring, halving any step that fails.
 
     The search ends when a step promises less than ``tolerance``, or no step gains.
@@ -29,22 +44,33 @@ def minimise(
     if prior is None:
         raise ValueError("The starting parameters are not valid.")
     value, expand = loss(vector)
-    for _ in range(200):
+    for _ in range(_MAX_STEPS):
         gradient, curvature = expand()
         gradient = gradient + prior[1]
         step = -np.linalg.solve(curvature + prior[2], gradient)
-        promise = -gradient @ step
+        distance = promise = check_finite(-gradient @ step)
         while promise > tolerance:
             trial_prior = penalty(vector + step)
             if trial_prior is not None:
                 trial, expand = loss(vector + step)
-                if trial + trial_prior[0] < value + prior[0] - 0.1 * promise:
+                if trial + trial_prior[0] < value + prior[0] - _SUFFICIENT * promise:
                     vector, value, prior = vector + step, trial, trial_prior
                     break
             step, promise = step / 2, promise / 2
         else:
             break
-    return vector
+    # The promise is the squared length of the step in standard errors.
+    return Minimum(vector, bool(distance < _NEAR))
+
+
+def check_finite(step: Any) -> Any:
+    """Return a step, unless the arithmetic behind it has broken down."""
+    if not np.isfinite(step).all():
+        raise FloatingPointError(
+            "The fit did not converge: a step is not finite. Look for items that nearly copy each "
+            "other, and for extreme weights."
+        )
+    return step
 
 
 @dataclass(frozen=True)
@@ -54,6 +80,16 @@ class PairFit:
     model: PairModel
     vector: np.ndarray
     precision: Precision
+    converged: bool = True
+
+    def warn_unless_converged(self) -> None:
+        """Tell the user of a model that is built on this fit."""
+        if not self.converged:
+            warnings.warn(
+                "The point fit behind this model did not converge, so its start and its "
+                "calibration are in doubt. The graph may be far from what the data show.",
+                stacklevel=4,
+            )
 
     @property
     def slope(self) -> np.ndarray:
@@ -145,7 +181,8 @@ def least_squares(
 
         return misfit @ weighted / 2, expand
 
-    return PairFit(model, model.orient(minimise(loss, model.penalty, start, tolerance)), precision)
+    vector, converged = minimise(loss, model.penalty, start, tolerance)
+    return PairFit(model, model.orient(vector), precision, converged)
 
 
 def fit_graph(statistics: PairStatistics, graph: ItemGraph, family: str = "frank") -> PairFit:

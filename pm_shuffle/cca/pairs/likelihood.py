@@ -55,6 +55,7 @@ def calibrated_arrays(
     sandwich estimate, so the likelihood's curvature is the Godambe information.
     """
     fit = fit_graph(statistics, graph, "gaussian")
+    fit.warn_unless_converged()
     model, tables = fit.model, statistics.tables
     edges, n_shared = model.edge_pairs, model.n_shared
     slopes = model.common(fit.vector)[1]

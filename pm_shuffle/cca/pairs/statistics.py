@@ -1,6 +1,6 @@
 """Thresholds and polychoric correlations, with each row's influence on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pm_shuffle.backend.jit import jit
+from pm_shuffle.cca.data.rows import read_rows
+from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.pair_grids import (
     CUT_1,
     CUT_2,
@@ -19,7 +21,8 @@ from pm_shuffle.cca.laws.pair_grids import (
     make_links,
     pair_cdfs,
 )
-from pm_shuffle.cca.pairs.tables import PairTables
+from pm_shuffle.cca.pairs.level_order import check_level_order
+from pm_shuffle.cca.pairs.tables import PairTables, check_graph_size
 
 # A level that nobody chose counts as this many answers, so that thresholds increase.
 _EMPTY_LEVEL = 0.5
@@ -62,6 +65,15 @@ class PairStatistics:
     expected_influence: np.ndarray
 
     @classmethod
+    def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairStatistics":
+        """Read a table with the options of `read_rows`, check its items, and estimate."""
+        check_graph_size(graph)
+        tables = PairTables.count(read_rows(data, graph.items, **options))
+        tables.check_items()
+        check_level_order(tables, graph.item_factor)
+        return cls.estimate(tables)
+
+    @classmethod
     def estimate(cls, tables: PairTables) -> "PairStatistics":
         """Estimate thresholds from the margins, then each pair's correlation."""
         thresholds, on_threshold = _estimate_thresholds(tables)
@@ -100,6 +112,10 @@ class PairStatistics:
             unseen,
             expected,
         )
+
+    def composite(self) -> "PairStatistics":
+        """Return the statistics with the variances by which a composite likelihood weights them."""
+        return replace(self, variance=np.where(self.tables.testable, 1 / self.information, np.inf))
 
     def variance_against(self, null: np.ndarray) -> np.ndarray:
         """Return variances under which each pair's z² against ``null`` is its likelihood ratio.

@@ -64,8 +64,8 @@ class PairTables:
     weight_scale: float
 
     @classmethod
-    def count(cls, rows: Rows, *, check: bool = True) -> "PairTables":
-        """Count the answers. With ``check``, refuse constant and duplicated items by name."""
+    def count(cls, rows: Rows) -> "PairTables":
+        """Count the answers."""
         sizes = np.asarray(rows.encoding.n_categories)
         check_size(len(sizes), sizes.max())
         ends = np.cumsum(sizes + 1)
@@ -82,10 +82,7 @@ class PairTables:
         first, second = np.triu_indices(len(sizes), 1)
         counts, squares = products[:, columns[first, :, None], columns[second, None, :]]
         margins = products[0].diagonal()[columns[:, :-1]]
-        tables = cls(rows, counts * scale, squares * scale**2, margins * scale, scale)
-        if check:
-            tables._check_items()
-        return tables
+        return cls(rows, counts * scale, squares * scale**2, margins * scale, scale)
 
     @property
     def items(self) -> list[Any]:
@@ -113,10 +110,13 @@ class PairTables:
         seen = self.joint > 0
         return (seen.any(axis=1).sum(axis=1) > 1) & (seen.any(axis=2).sum(axis=1) > 1)
 
+    def position(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Return the position among the pairs of each item with a later one."""
+        return first * (2 * len(self.margins) - first - 3) // 2 + second - 1
+
     def edge_pairs(self, graph: ItemGraph) -> np.ndarray:
         """Return the position among the pairs of each of a graph's edges."""
-        first, second = np.sort(graph.edge_items, axis=1).T
-        return first * (2 * len(self.margins) - first - 3) // 2 + second - 1
+        return self.position(*np.sort(graph.edge_items, axis=1).T)
 
     def square(self, values: np.ndarray, diagonal: float = 0.0) -> np.ndarray:
         """Arrange a value for each pair, on the last axis, as a symmetric matrix."""
@@ -125,7 +125,16 @@ class PairTables:
         matrix[..., first, second] = matrix[..., second, first] = values
         return matrix
 
-    def _check_items(self) -> None:
+    def block(self, values: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Arrange the pairs' tables among some items by item, other item, and their levels."""
+        first, second = np.triu_indices(len(items), 1)
+        own = values[self.position(items[first], items[second]), :-1, :-1]
+        block = np.zeros((len(items), len(items), *own.shape[1:]))
+        block[first, second], block[second, first] = own, own.mT
+        return block
+
+    def check_items(self) -> None:
+        """Refuse constant and duplicated items by name."""
         items = self.items
         for item, margin in zip(items, self.margins, strict=True):
             chosen = np.flatnonzero(margin)

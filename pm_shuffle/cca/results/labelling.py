@@ -25,6 +25,9 @@ def label_fit(
     path = pd.DataFrame(outcome.path, columns=["action", "pair", "score", "n_edges"])
     steps = pairs.iloc[path.pop("pair").to_numpy(int), :2].reset_index(drop=True)
     doubts = _doubts(model, final.boundary)
+    for stage, converged in ("search", outcome.converged), ("final fit", fit.converged):
+        if not converged:
+            doubts.append(f"The {stage} did not converge. The factors may not suit these answers.")
     estimates = {name: getattr(fit, name) for name in final.errors}
     result = StructureFit(
         graph=model.graph,

@@ -161,7 +161,7 @@ class StructureFit:
 
         Parameters
         ----------
-        data : DataFrame, Series, dict, array or Dask DataFrame
+        data : data frame, Series, dict or array
             Rows of answers, matched by name and coded as the fitted data were. Blanks are fine.
         method : {"auto", "exact", "composite"}
             The exact posterior, or the maximum of Silva's composite objective. "auto" is exact

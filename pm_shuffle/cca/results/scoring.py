@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from narwhals.dependencies import is_dask_dataframe
 
 from pm_shuffle.cca.data.answers import match_columns, read_answers
 from pm_shuffle.cca.data.encoding import Encoding
-from pm_shuffle.cca.data.rows import is_dask
 from pm_shuffle.cca.embedding.scores import factor_scores
 from pm_shuffle.cca.item_graph import ItemGraph
 
@@ -23,7 +23,7 @@ def embed(
 ) -> Any:
     """Return the mean and standard deviation of each row's factors."""
     score = partial(_score, graph, encoding, parameters, family, method)
-    if not is_dask(data):
+    if not is_dask_dataframe(data):
         return score(data)
     frame = data[list(match_columns(data.columns, graph.items).values())]
     # Scoring no rows gives the columns, and refuses bad settings before any work is sent out.
@@ -41,7 +41,7 @@ def _score(
     columns = [*graph.factors, *(f"{factor}_sd" for factor in graph.factors)]
     if len(set(columns)) < len(columns):
         raise ValueError(f"The scores' columns {columns} repeat a name. Rename that factor.")
-    answers = read_answers(data, graph.items, encoding=encoding)
+    answers = read_answers(data, graph.items, encoding=encoding, is_new=True)
     mean, sd, used = factor_scores(answers.codes, graph, family=family, method=method, **parameters)
     scores = pd.DataFrame(np.hstack([mean, sd]), answers.index, columns)
     scores.attrs["method"] = used

@@ -1,21 +1,29 @@
 """A fit as a versioned file of standard JSON, where null stands for NaN and infinity."""
 
 import json
+import os
+import shutil
+from itertools import combinations
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 
-from pm_shuffle.cca.data.encoding import Encoding
+from pm_shuffle.cca.data.encoding import Encoding, check_scale
+from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
 from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.draws import check_family, is_correlation, residual_correlation
 
 FORMAT, VERSION = "pm_shuffle.StructureFit", 1
 
 _PLAIN = ("method", "family", "n_rows", "stopped", "notes")
 _TABLES = ("pairs", "path")
 _NOT_FLOAT = ("item_1", "item_2", "status", "action", "n_edges")
+# The priors keep every estimate far below this.
+_LARGEST = 1e4
 
 
 def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
@@ -31,12 +39,32 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
         "factors": list(graph.factors.items()),
         "edges": graph.edges,
         "reversed": graph.reversed,
-        "encoding": fields["encoding"].to_json(),
+        "encoding": [
+            {"item": item, "levels": levels, "missing": fields["encoding"].missing[item]}
+            for item, levels in fields["encoding"].levels.items()
+        ],
         "estimates": _as_lists(fields["_estimates"]),
         "errors": _as_lists(fields["_errors"]),
         **{name: _as_lists(fields[name]) for name in _TABLES},
     }
-    Path(path).write_text(json.dumps(record, allow_nan=False), encoding="utf-8")
+    _replace(Path(path).resolve(), json.dumps(record, allow_nan=False))
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write beside the file and then rename, so that a failure leaves the old file whole."""
+    if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
+        raise PermissionError(f"{path} is not a file that can be written.")
+    draft = path.with_name(f".{uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _as_lists(arrays: Any) -> dict[str, list[Any]]:
@@ -64,36 +92,70 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         )
     try:
         return _fields(record)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged fit: {error!r}") from error
 
 
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     graph = ItemGraph(dict(record["factors"]), record["edges"], record["reversed"])
-    encoding = Encoding.from_json(record["encoding"])
-    estimates = _as_arrays(record["estimates"])
-    # Compiled code takes these arrays on trust.
+    parts = [{row["item"]: row[key] for row in record["encoding"]} for key in ("levels", "missing")]
+    fields = {
+        "graph": graph,
+        "encoding": Encoding(parts[0], parts[1]),
+        **{name: record[name] for name in _PLAIN},
+        **{name: pd.DataFrame(_as_arrays(record[name])) for name in _TABLES},
+        "_estimates": _as_arrays(record["estimates"]),
+        "_errors": _as_arrays(record["errors"]),
+    }
+    _check_estimates(fields)
+    _check_pairs(graph, fields["pairs"])
+    return fields
+
+
+def _check_estimates(fields: dict[str, Any]) -> None:
+    """Refuse what no fit could give. Compiled code takes these arrays on trust."""
+    graph, encoding, estimates = fields["graph"], fields["encoding"], fields["_estimates"]
+    if encoding.items != graph.items:
+        raise ValueError("its levels do not match its items")
+    for item, scale in encoding.levels.items():
+        check_scale(item, scale)
     sizes = encoding.n_categories
-    wanted = {
+    present = {
         "slope": np.ones(len(graph.items), dtype=bool),
         "cutpoints": np.arange(1, sizes.max()) < sizes[:, None],
         "corr": np.ones((len(graph.factors),) * 2, dtype=bool),
         "dependence": np.ones(len(graph.edges), dtype=bool),
     }
-    for name, finite in wanted.items():
-        if encoding.items != graph.items or not np.array_equal(
-            np.isfinite(estimates[name]), finite
-        ):
-            raise ValueError(f"its {name} does not match its items and edges")
-    estimates["cutpoints"][~wanted["cutpoints"]] = np.inf
-    return {
-        "graph": graph,
-        "encoding": encoding,
-        **{name: record[name] for name in _PLAIN},
-        **{name: pd.DataFrame(_as_arrays(record[name])) for name in _TABLES},
-        "_estimates": estimates,
-        "_errors": _as_arrays(record["errors"]),
+    for name, finite in present.items():
+        errors = fields["_errors"][name]
+        if not np.array_equal(np.abs(estimates[name]) < _LARGEST, finite):
+            raise ValueError(f"its {name} does not match its items and edges, or is out of range")
+        if errors.shape != finite.shape or (errors < 0).any():
+            raise ValueError(f"the errors of its {name} are not valid")
+    cutpoints, dependence = estimates["cutpoints"], estimates["dependence"]
+    cutpoints[~present["cutpoints"]] = np.inf
+    check_family(fields["family"])
+    valid = {
+        "cutpoints": (cutpoints[:, 1:] > cutpoints[:, :-1])[present["cutpoints"][:, 1:]].all(),
+        "corr": is_correlation(estimates["corr"]),
+        "dependence": (np.abs(dependence) <= MAX_DEPENDENCE).all()
+        if fields["family"] == "frank"
+        else is_correlation(residual_correlation(graph.edge_items, graph.is_reversed, dependence)),
+        "search_slope": estimates["search_slope"].shape == sizes.shape,
+        "n_rows": fields["n_rows"] > 0,
     }
+    for name, is_valid in valid.items():
+        if not is_valid:
+            raise ValueError(f"no model has its {name}")
+
+
+def _check_pairs(graph: ItemGraph, pairs: pd.DataFrame) -> None:
+    ends = pd.Series(zip(pairs["item_1"], pairs["item_2"], strict=True))
+    edges = ends[pairs["status"].str.startswith("edge")]
+    if list(ends) != list(combinations(graph.items, 2)) or list(edges) != graph.edges:
+        raise ValueError("its pairs do not match its items and edges")
+    if (pairs["correlation"].abs() > 1).any() or (abs(pairs["probability"] - 0.5) > 0.5001).any():
+        raise ValueError("its pairs have a correlation or a probability out of range")
 
 
 def _as_arrays(lists: dict[str, list[Any]]) -> dict[str, Any]:

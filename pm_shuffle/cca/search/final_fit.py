@@ -1,6 +1,6 @@
 """The estimates for the graph that a search ends in, whichever search it was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,12 +71,13 @@ def final_fit(problem: Problem, outcome: Outcome, family: str) -> FinalFit:
         fit = _pooled_fit(model, variance, np.append(shared, theta))
         errors = fit.standard_errors()
         stuck = np.append(np.zeros(len(shared), dtype=bool), unreachable)
-        fit = PairFit(fit.model, np.where(stuck, limit, fit.vector), fit.precision)
+        fit = replace(fit, vector=np.where(stuck, limit, fit.vector))
         errors["dependence"][unreachable] = np.nan
     else:
         fit = _pooled_fit(problem.model(outcome.pairs, family), variance, shared)
         errors = fit.standard_errors()
         unreachable = np.abs(_shortfall(fit.model, fit.vector)) > _OUT_OF_REACH * effect_error
+    fit = replace(fit, converged=fit.converged and free.converged)
     return FinalFit(fit, errors, effect, effect_error, unreachable, boundary)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pm_shuffle.cca.pairs.fit import check_finite
 from pm_shuffle.cca.pairs.precision import as_dense, joint_precision
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
@@ -25,7 +26,7 @@ _BACKGROUND = 0.04
 def posterior_search(problem: Problem) -> Outcome:
     """Keep the edges that are more likely than not, the largest effects first."""
     chain = _Chain(problem)
-    chain.warm_up(problem.report)
+    settled = chain.warm_up(problem.report)
     kept = []
     for index in range(_KEPT_ROUNDS):
         chain.advance(_KEPT_SWEEPS)
@@ -34,7 +35,9 @@ def posterior_search(problem: Problem) -> Outcome:
     probability, effect, vector = (np.mean(each, axis=0) for each in zip(*kept, strict=True))
     probability[~problem.tables.testable] = np.nan
 
-    outcome = Outcome(vector, probability=probability, dispersion=chain.dispersion)
+    outcome = Outcome(
+        vector, probability=probability, dispersion=chain.dispersion, converged=settled
+    )
     likely = np.flatnonzero(probability > 0.5)
     ranked = likely[np.argsort(-np.abs(effect[likely]))]
     # These effects are shrunk. The final fit decides on those that may reach the floor.
@@ -57,8 +60,8 @@ class _Chain:
         self.kinds = np.zeros(n_pairs, dtype=np.int64)
         self.dispersion = np.inf
 
-    def warm_up(self, report: Callable[[str], None]) -> None:
-        """Run short rounds until the slopes and the dispersion have settled."""
+    def warm_up(self, report: Callable[[str], None]) -> bool:
+        """Run short rounds until the slopes and the dispersion settle. Tell whether they did."""
         for index in range(_WARM_ROUNDS):
             if index < _CLIPPED_ROUNDS:
                 # A strong edge drives its items' loadings toward ±1, where steps are tiny.
@@ -69,7 +72,8 @@ class _Chain:
             report(f"warming up, about {self.probability.sum():.0f} edges")
             moved = np.abs(self.model.natural(self.vector)[0] - slope).max()
             if index > _CLIPPED_ROUNDS and self.dispersion > 0.9 * dispersion and moved < 0.1:
-                return
+                return True
+        return False
 
     def advance(self, n_sweeps: int) -> None:
         """Run one round."""
@@ -120,7 +124,7 @@ class _Chain:
         self.probability = lone_probabilities(diagonal, score, run.odds) * testable
         self.probability[chosen] = run.probability
 
-        step = inverse @ gradient
+        step = check_finite(inverse @ gradient)
         while model.penalty(self.vector + 1.5 * step) is None:
             step /= 2
         self.vector = self.vector + step

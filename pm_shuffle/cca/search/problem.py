@@ -36,6 +36,7 @@ class Outcome:
     stopped: str = ""
     probability: np.ndarray | None = None
     dispersion: float = 1.0
+    converged: bool = True
 
     def toggle(self, pair: int, score: float) -> None:
         """Add an edge, or remove it if it is there."""

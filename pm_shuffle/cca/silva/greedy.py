@@ -18,7 +18,8 @@ def single_shot_search(problem: Problem) -> Outcome:
     score = maximise(problem.model([], "frank", signs), problem.plain.vector)
     gains, outcome = score.addition_gains(problem.tables.testable), Outcome(score.vector)
     problem.admit(outcome, np.argsort(-gains)[: (gains > 0).sum()], gains, _effects(score))
-    outcome.vector = maximise(problem.model(outcome.pairs, "frank", signs), score.vector).vector
+    score = maximise(problem.model(outcome.pairs, "frank", signs), score.vector)
+    outcome.vector, outcome.converged = score.vector, score.converged
     outcome.stopped = outcome.stopped or "every pair that misfit was considered once"
     return outcome
 
@@ -39,7 +40,7 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
     while True:
         model = problem.model(outcome.pairs, "frank", signs)
         score = maximise(model, outcome.vector, beliefs(model, outcome.vector))
-        outcome.vector = score.vector
+        outcome.vector, outcome.converged = score.vector, score.converged
         problem.report(f"step {len(outcome.path)}, {len(outcome.pairs)} edges")
         # Algorithm 2 climbs two scores in turn, which can lead in a circle.
         if tuple(outcome.pairs) in visited:

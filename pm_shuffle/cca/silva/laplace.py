@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from pm_shuffle.backend.jit import jit
-from pm_shuffle.cca.data.rows import MemoryRows
+from pm_shuffle.cca.data.answers import Answers, distinct_rows
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import minimise
 from pm_shuffle.cca.pairs.model import Expansion, PairModel
@@ -41,8 +41,8 @@ class BlockPosteriors:
 
     def __init__(self, model: PairModel) -> None:
         tables, factor = model.tables, model.graph.item_factor
-        assert isinstance(tables.rows, MemoryRows)
-        self._answers, self._weight_scale = tables.rows.answers, tables.weight_scale
+        assert isinstance(tables.rows, Answers)
+        self._answers, self._weight_scale = tables.rows, tables.weight_scale
         blocks: list[tuple[int, ...]] = list(combinations(range(factor.max() + 1), 2)) or [(0,)]
         self._items = {block: np.flatnonzero(np.isin(factor, block)) for block in blocks}
         self._patterns: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
@@ -81,11 +81,11 @@ class BlockPosteriors:
     def _count(self, block: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         if block not in self._patterns:
             answers = self._answers
-            patterns, which = _distinct_rows(answers.codes.take(self._items[block], axis=1))
-            weight = np.full(len(which), self._weight_scale)
-            for factor in answers.frequency, answers.sampling:
-                weight *= 1 if factor is None else factor
-            self._patterns[block] = patterns, np.bincount(which, weight)
+            patterns, which = distinct_rows(answers.codes.take(self._items[block], axis=1))
+            self._patterns[block] = (
+                patterns,
+                np.bincount(which, answers.weight) * self._weight_scale,
+            )
         return self._patterns[block]
 
     def laplace(
@@ -101,7 +101,7 @@ class BlockPosteriors:
         members = _connected(graph, items)
         groups = [ItemGroup(graph, items[columns]) for columns in members]
         own = [np.searchsorted(edges, group.edges) for group in groups]
-        codes, which = zip(*(_distinct_rows(patterns[:, at]) for at in members), strict=True)
+        codes, which = zip(*(distinct_rows(patterns[:, at]) for at in members), strict=True)
 
         def table(index: int, theta: np.ndarray) -> np.ndarray:
             at = predictor[:, members[index]]
@@ -130,7 +130,7 @@ class BlockPosteriors:
             return -counts @ np.log(mass), expand
 
         curvature = np.empty((len(edges),) * 2)
-        mode = minimise(loss, _prior, start, tolerance=0.01)
+        mode = minimise(loss, _prior, start, tolerance=0.01).vector
         covariance = np.linalg.inv(curvature + np.eye(len(edges)) / PRIOR_SCALE**2)
         return mode, np.sqrt(covariance.diagonal())
 
@@ -148,14 +148,6 @@ def _connected(graph: ItemGraph, items: np.ndarray) -> list[np.ndarray]:
     joined = sparse.csr_array(entries, shape=(len(graph.degree),) * 2)[items][:, items]
     n_groups, label = connected_components(joined, directed=False)
     return [np.flatnonzero(label == index) for index in range(n_groups)]
-
-
-def _distinct_rows(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct rows, and each row's place among them."""
-    # Sorting rows as strings of bytes is several times faster than np.unique along an axis.
-    keys = np.ascontiguousarray(codes).view(f"V{codes.shape[1]}").ravel()
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return codes[first], which
 
 
 @jit(fastmath={"contract", "reassoc"})

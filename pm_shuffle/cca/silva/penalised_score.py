@@ -36,6 +36,7 @@ class PenalisedScore:
 
     model: PairModel
     vector: np.ndarray
+    converged: bool = True
 
     @property
     def edge_log_odds(self) -> float:
@@ -151,4 +152,4 @@ def maximise(model: PairModel, start: np.ndarray, beliefs: Beliefs | None = None
         score = PenalisedScore(model, vector)
         return -score.value(beliefs), lambda: score.expand(beliefs)
 
-    return PenalisedScore(model, minimise(loss, model.penalty, start, tolerance=0.01))
+    return PenalisedScore(model, *minimise(loss, model.penalty, start, tolerance=0.01))

@@ -85,9 +85,7 @@ def test_too_many_levels_are_refused():
 
 def test_weights_are_aligned_by_label_and_checked():
     weights = pd.Series(np.arange(200.0))
-    np.testing.assert_array_equal(
-        read_answers(CLEAN, ITEMS, weights=weights[::-1]).frequency, weights
-    )
+    np.testing.assert_array_equal(read_answers(CLEAN, ITEMS, weights=weights[::-1]).weight, weights)
     with pytest.raises(ValueError, match=r"row 0 has -1"):
         read_answers(CLEAN, ITEMS, sampling_weights=weights - 1)
 
@@ -95,7 +93,7 @@ def test_weights_are_aligned_by_label_and_checked():
 def test_only_an_empty_row_may_lack_a_weight():
     table = CLEAN.assign(w=2.0)
     table.loc[5, "w"] = np.nan
-    assert read_answers(table, ITEMS, weights="w").frequency.sum() == 398
+    assert read_answers(table, ITEMS, weights="w").weight.sum() == 398
     with pytest.raises(ValueError, match="row 6 has nan"):
         read_answers(table.assign(w=table.w.shift(fill_value=2)), ITEMS, weights="w")
 

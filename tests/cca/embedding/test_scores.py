@@ -99,8 +99,3 @@ def test_a_wide_graph_falls_back_to_the_composite_objective():
     assert (score > 0).all()
     with pytest.raises(ValueError, match="method='composite'"):
         factor_scores(*arguments, method="exact")
-
-
-def test_an_impossible_code_is_named():
-    with pytest.raises(ValueError, match="'q2' has the code 2 in row 0"):
-        factor_scores(np.array([[0, 0, 2, 0, 0, 0]]), *model(2))

@@ -150,6 +150,18 @@ def test_there_is_no_pointwise_log_likelihood():
     assert np.isfinite(model.point_logps()["y"])
 
 
+def test_the_terms_of_a_model_add_up_to_its_logp():
+    with pm.Model() as model:
+        changed = {"slope": pm.Normal("slope"), "dependence": pm.Normal("dependence")}
+        y = PairwiseCCA("y", GRAPH, **TRUTH | changed, observed=draw(200))
+    point = {"slope": 0.8, "dependence": 2.0}
+    expected = logp(draw(200), **point)
+    assert model.compile_logp(sum=False)(point)[-1] == pytest.approx(expected)
+    assert model.compile_logp([y], sum=False)(point)[0] == pytest.approx(expected)
+    terms = pm.do(model, {"slope": 0.8}).compile_logp(sum=False)({"dependence": 2.0})
+    assert terms[-1] == pytest.approx(expected)
+
+
 def test_copies_of_a_model_keep_its_weights():
     with pm.Model() as model:
         options = {"observed": draw(200), "weights": np.arange(200) % 3}

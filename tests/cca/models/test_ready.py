@@ -89,9 +89,22 @@ class TestWithoutSampling:
     def test_the_priors_are_the_stated_ones_whatever_the_data(self):
         model = cca_model(draw(500), GRAPH)
         slope, dependence = pm.draw([model["slope"], model["dependence"]], 500, random_seed=0)
-        assert slope.mean() == pytest.approx(0, abs=4 * 1.5 / np.sqrt(slope.size))
-        assert slope.std() == pytest.approx(1.5, rel=4 / np.sqrt(2 * slope.size))
+        anchors = (slope > 0).all(axis=0) | (slope < 0).all(axis=0)
+        assert np.bincount(GRAPH.item_factor, anchors).tolist() == [1, 1]
+        assert stats.kstest(slope[:, ~anchors].ravel(), stats.norm(0, 1.5).cdf).pvalue > 1e-4
+        assert (
+            stats.kstest(abs(slope[:, anchors]).ravel(), stats.halfnorm(0, 1.5).cdf).pvalue > 1e-4
+        )
+        expected = stats.norm(0, 1.5).logpdf(slope[0]) + np.log(2) * anchors
+        np.testing.assert_allclose(pm.logp(model["slope"], slope[0]).eval(), expected)
+        np.testing.assert_array_equal(np.isinf(pm.logp(model["slope"], -slope[0]).eval()), anchors)
         assert dependence.std() == pytest.approx(10, rel=4 / np.sqrt(2 * dependence.size))
+
+    def test_a_start_on_the_wrong_side_of_an_anchor_is_named(self):
+        model = cca_model(draw(500), GRAPH)
+        start = start_of(model)["slope"] * np.repeat([1, -1], 4)
+        with model, pytest.raises(ValueError, match=r"item 'q[4-7]' fixes.*must be positive"):
+            pm.sample(5, tune=5, chains=1, initvals={"slope": start}, nuts_sampler="pymc")
 
     def test_whitening_the_factors_keeps_their_normal_prior(self):
         model, rng = cca_model(draw(60), GRAPH, likelihood="exact"), np.random.default_rng(0)
@@ -172,6 +185,7 @@ class TestWithoutSampling:
             (lambda table: table.drop(columns="q3"), {}, "no column for 'q3'"),
             (lambda table: table, {"likelihood": "full"}, "likelihood must be"),
             (lambda table: table, {"likelihood": "exact", "weights": "q0"}, "'pairwise'"),
+            (lambda table: table, {"likelihood": "exact", "calibrated": False}, "calibrated=False"),
         ],
     )
     def test_bad_input_is_named(self, change, options, message):

@@ -66,7 +66,8 @@ def test_a_dataframe_is_matched_by_name_and_blanks_are_summed_out():
     table = pd.DataFrame(ANSWERS + 1, columns=GRAPH.items).replace(0, np.nan).iloc[:, ::-1]
     slope = pd.Series(PARAMETERS["slope"], GRAPH.items)[::-1]
     with pm.Model() as model:
-        y = StructuredCCA("y", GRAPH, **PARAMETERS | {"slope": slope}, observed=table.assign(id=7))
+        reading = {"observed": table.assign(id=7), "levels": {"q2": [1, 2, 3]}}
+        y = StructuredCCA("y", GRAPH, **PARAMETERS | {"slope": slope}, **reading)
     assert not model.free_RVs
     np.testing.assert_array_equal(model.rvs_to_values[y].data, ANSWERS)
     np.testing.assert_array_equal(y.owner.inputs[3].eval().ravel(), PARAMETERS["slope"])

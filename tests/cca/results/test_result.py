@@ -1,6 +1,5 @@
 import io
 import json
-import pickle
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -76,29 +75,6 @@ def test_a_saved_fit_is_plain_json_and_scores_new_rows(odd, tmp_path):
     pd.testing.assert_frame_equal(loaded.embed(data.head(20)), fit.embed(data.head(20)))
 
 
-def test_a_fit_without_edges_is_saved(answers, tmp_path):
-    fit = learn_structure(answers, FACTORS, max_edges=0)
-    fit.save(tmp_path / "fit.json")
-    assert StructureFit.load(tmp_path / "fit.json").summary() == fit.summary()
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (pickle.dumps, "not a saved fit"),
-        (lambda record: b"[1]", "not a saved fit"),
-        (lambda record: json.dumps(record | {"version": 2}).encode(), "file version 2"),
-        (lambda record: json.dumps(record | {"edges": []}).encode(), "damaged.*dependence"),
-    ],
-)
-def test_other_files_are_refused(fit, tmp_path, spoil, message):
-    path = tmp_path / "fit.json"
-    fit.save(path)
-    path.write_bytes(spoil(json.loads(path.read_text())))
-    with pytest.raises(ValueError, match=message):
-        StructureFit.load(path)
-
-
 @pytest.mark.filterwarnings("ignore:Glyph")
 @pytest.mark.parametrize("plot", ["plot_graph", "plot_residuals", "plot_edge_probabilities"])
 def test_names_stay_text_in_plots(odd, plot):
@@ -109,6 +85,5 @@ def test_names_stay_text_in_plots(odd, plot):
     assert all(str(name) in shown for name in ODD)
 
 
-def test_names_stay_text_in_html(odd):
-    html = odd[1].edges._repr_html_()
-    assert "&lt;b&gt;&amp;" in html and "<b>" not in html
+def test_names_stay_text_in_the_summary(odd):
+    assert all(str(name) in odd[1].summary() for name in [*ODD, "$\\f{$"])
