@@ -159,7 +159,7 @@ def test_the_terms_of_a_model_add_up_to_its_logp():
     assert model.compile_logp(sum=False)(point)[-1] == pytest.approx(expected)
     assert model.compile_logp([y], sum=False)(point)[0] == pytest.approx(expected)
     terms = pm.do(model, {"slope": 0.8}).compile_logp(sum=False)({"dependence": 2.0})
-    assert terms[-1] == pytest.approx(expected)
+    assert terms[-1].sum() == pytest.approx(expected)
 
 
 def test_copies_of_a_model_keep_its_weights():
