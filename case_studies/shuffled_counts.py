@@ -63,11 +63,9 @@ if __name__ == "__main__":  # on macOS and Windows, each chain imports this file
         "jitter, naive": fit(counts[jitter]),
         "jitter, adjusted": fit(counts[jitter], lambda: pms.BandedPermutation("perm", n, 2)),
     }
+    shown = {"var_names": ["slope", "dispersion"], "round_to": 2}
     summaries = {
-        name: az.summary(trace, var_names=["slope", "dispersion"], round_to=2)[
-            ["mean", "sd", "r_hat"]
-        ]
-        for name, trace in traces.items()
+        name: az.summary(x, **shown)[["mean", "sd", "r_hat"]] for name, x in traces.items()
     }
     print(pd.DataFrame({name: each.stack() for name, each in summaries.items()}).T)
 

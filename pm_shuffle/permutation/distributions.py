@@ -279,6 +279,7 @@ class BandedPermutation(Pairing):
                 f"`scores` must have one entry for each distance from 0 to the bandwidth, "
                 f"{width + 1} in all; its shape is {band.shape}."
             )
+        same_rows({"scores": labels_of(scores, "scores")}, {"distance": pd.RangeIndex(len(band))})
         if len(bad := np.flatnonzero(~(band < np.inf))):
             raise ValueError(f"`scores` is {band[bad[0]]} at distance {bad[0]}; -inf forbids one.")
         structure = structures.from_band(n, band, inputs.outside_score(outside))

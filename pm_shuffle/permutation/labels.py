@@ -27,6 +27,11 @@ def labels_of(value: Any, argument: str) -> pd.Index | None:
     """The labels of the first axis. A tensor has the coords of the variables it is made from."""
     if isinstance(value, pd.Series | pd.DataFrame):
         return value.index
+    if isinstance(value, dict | list | tuple):  # of columns, perhaps
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        indexes = {f"{argument}[{k!r}]": x.index for k, x in parts if isinstance(x, pd.Series)}
+        same_rows(indexes, {})
+        return next(iter(indexes.values()), None)
     if isinstance(value, xr.DataArray) and value.ndim:
         return value.indexes.get(value.dims[0])
     model = Model.get_context(error_if_none=False)

@@ -68,17 +68,17 @@ def check_misfit(
     if not isinstance(scored.structure, Hamming):
         raise ValueError("The misfit check is for a HammingPermutation, whose rows have a place.")
     rng, block = np.random.default_rng(random_seed), scored.structure.scores.block
-    scores, counts, tenths = [], [], np.zeros(10)
+    statistics, counts, tenths = [], [], np.zeros(10)
     for pairing, likelihood, _ in scored.spread(_DRAWS):
         ranks = _own_ranks(pairing, likelihood, block, rng)
         # −log(1 − rank) has mean and variance 1, and listens most to the worst ranks.
-        scores.append(
+        statistics.append(
             (1 + np.log1p(-ranks)).sum() / np.sqrt(len(ranks)) if len(ranks) else rng.normal()
         )
         counts.append(np.count_nonzero(scored.draws.astray(pairing)))
         tenths += np.histogram(ranks, 10, (0, 1))[0]
-    # One draw's score has variance 1, of which the data explain what the draws do not.
-    z = float(np.mean(scores) / np.sqrt(max(1 - np.var(scores), 0.3)))
+    # One draw's statistic has variance 1, of which the data explain what the draws do not.
+    z = float(np.mean(statistics) / np.sqrt(max(1 - np.var(statistics), 0.3)))
     return MisfitCheck(
         z, float(stats.norm.sf(z)), float(np.mean(counts)), tenths / max(tenths.sum(), 1)
     )

@@ -18,7 +18,8 @@ def read_ids(ids: Any, where: str) -> pd.Index:
     ids = to_pandas(ids)
     if not isinstance(ids, range) and np.ndim(ids) != 1:
         raise ValueError(f"{where} must be one column of ids, in the file's order.")
-    index = pd.Index(np.asarray(ids) if hasattr(ids, "dtype") else list(ids)).infer_objects()
+    values = np.asarray(ids) if hasattr(ids, "dtype") else list(ids)
+    index = pd.Index(values, tupleize_cols=False).infer_objects()
     if index.hasnans:
         raise ValueError(f"{where} has no id at position {index.isna().argmax()}.")
     if index.inferred_type == "string":

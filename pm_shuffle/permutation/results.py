@@ -6,7 +6,6 @@ import numpy as np
 from scipy import sparse
 
 from pm_shuffle.permutation.arrays import assignment
-from pm_shuffle.permutation.arrays.tally import add_draws
 from pm_shuffle.permutation.traces import PairingDraws, pairing_draws
 
 MOST_LINKS = 30_000_000
@@ -14,14 +13,18 @@ MOST_LINKS = 30_000_000
 
 def link_counts(draws: PairingDraws) -> tuple[sparse.csr_array, int]:
     """How often each pair was drawn, and out of how many draws."""
-    table = np.zeros(draws.n + 1, np.int64), np.empty(0, np.int32), np.empty(0, np.int32)
-    used = 0
+    shape = draws.n, draws.m + 1  # with a column for no partner
+    counts, used = sparse.csr_array(shape, dtype=np.int32), 0
     for batch in draws.batches():
-        table, used = add_draws(*table, batch, draws.unmatched), used + len(batch)
-        if len(table[1]) > MOST_LINKS:
+        columns = np.sort(np.ascontiguousarray(batch.T)).ravel()  # faster than SciPy's sort
+        indptr = np.arange(draws.n + 1, dtype=np.int32) * len(batch)
+        drawn = sparse.csr_array((np.ones_like(columns), columns, indptr), shape)
+        drawn.sum_duplicates()
+        counts, used = counts + drawn, used + len(batch)
+        if counts.nnz > MOST_LINKS:
             break
-    indptr, columns, counts = table
-    return sparse.csr_array((counts, columns, indptr.astype(np.int32)), (draws.n, draws.m)), used
+    counts.resize(draws.n, draws.m)
+    return counts, used
 
 
 def match_probabilities(result: Any, var_name: str | None = None) -> sparse.csr_array:
@@ -38,8 +41,8 @@ def match_probabilities(result: Any, var_name: str | None = None) -> sparse.csr_
 
     Examples
     --------
-    >>> links = match_probabilities(idata)  # doctest: +SKIP
-    >>> links[[0]].toarray()  # row 0's chance of each partner  # doctest: +SKIP
+    >>> chances = match_probabilities(idata)  # doctest: +SKIP
+    >>> chances[[0]].toarray()  # row 0's chance of each partner  # doctest: +SKIP
     """
     counts, used = link_counts(pairing_draws(result, var_name))
     counts.data = counts.data / used

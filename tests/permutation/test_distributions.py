@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 
 import pm_shuffle as pms
 from tests.permutation.priors import (
@@ -169,7 +169,8 @@ def test_gamma_is_learned_from_observed_rankings():
     rankings = draw(pms.HammingPermutation.dist(5, gamma=1.0), 20)
     with pm.Model() as model:
         pms.HammingPermutation("ranks", 5, gamma=pm.Flat("gamma"), observed=rankings)
-        best = pm.find_MAP(progressbar=False)["gamma"]
+    logp = model.compile_logp(mode="FAST_COMPILE")
+    best = optimize.minimize_scalar(lambda gamma: -logp({"gamma": gamma}), bounds=(-5, 5)).x
     expected = pms.mismatch_distribution(5, gamma=best) @ np.arange(6)
     assert expected == pytest.approx((rankings != range(5)).sum(axis=1).mean(), rel=1e-3)
     assert [each.name for each in model.free_RVs] == ["gamma"]

@@ -78,6 +78,7 @@ SQUARE = pd.DataFrame(np.eye(4), list("abcd"), list("abcd"))
         ({"gamma": pd.Series(1.0, list("abcx"))}, "'d' in `blocks`, but 'x' in `gamma`"),
         ({"gamma": pd.Series(1.0, list("bacd"))}, "Row 0 is labelled 'a'"),
         ({"safe": pd.Series(False, list("abdc"))}, "'d' in `safe`"),
+        ({"blocks": [ROWS, ROWS[::-1]]}, r"'d' in `blocks\[1\]`"),
         ({"dims": "backwards"}, "'d' in `dims`"),
         ({"blocks": [7, "7", 8, 8]}, "7 as text and as a number"),
     ],
@@ -97,6 +98,8 @@ def test_a_table_of_scores_keeps_its_order():
         pms.Permutation("in order", SQUARE, dims="row")
         with pytest.raises(ValueError, match=r"'d' in `scores\.columns`"):
             pms.Permutation("perm", SQUARE.iloc[:, ::-1])
+        with pytest.raises(ValueError, match="0 in `distance`"):
+            pms.BandedPermutation("perm", 4, 1, scores=pd.Series({1: -1.0, 0: 0.0}))
         with pytest.raises(ValueError, match="'a' in `dims`"):
             pms.Matching("match", SQUARE.iloc[::-1], dims="row")
 

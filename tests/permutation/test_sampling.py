@@ -171,7 +171,7 @@ def test_a_full_disk_keeps_the_draws_so_far(line, on_disk, monkeypatch, tmp_path
 
 @pytest.mark.parametrize(("quiet", "draws"), [(False, 1000), (False, 120), (True, 120)])
 def test_convergence_problems_are_logged(quiet, draws, caplog):
-    """With 120 draws, this slow walk has too few effective ones. With 1,000, the other is fine."""
+    """The short runs also have a variable that barely moves."""
     with pm.Model():
         pms.BlockPermutation("perm", [0] * 6)
         step = pm.Metropolis([pm.Normal("slow")], scaling=1e-3) if draws < 1000 else None
