@@ -1,6 +1,7 @@
 """Run tutorials, and write each as a page with its output and figures.
 
 python case_studies/render.py shuffled_wages [more names]
+ruff format docs
 """
 
 import ast
