@@ -51,6 +51,11 @@ def stamp_cache(dispatcher: Any, key: str) -> None:
     dispatcher._cache._cache_file._source_stamp = key
 
 
+def competence(method: Any, variable: Variable, has_grad: bool) -> int:
+    """How well a step class suits a variable, whichever of PyMC's two signatures it has."""
+    return method._competence(variable, has_grad)[0]
+
+
 def raw_indices(op: Op, inputs: Sequence[Variable]) -> Sequence[Any]:
     """The index of an indexing Op, given its inputs after the indexed ones."""
     return subtensor.indices_from_subtensor(inputs, getattr(op, "idx_list", None))

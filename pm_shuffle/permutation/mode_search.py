@@ -17,8 +17,10 @@ from pm_shuffle.permutation.graph.compiled import CompiledModel
 from pm_shuffle.permutation.graph.objective import weights_name
 from pm_shuffle.permutation.graph.scorer import Point
 
-_MOST_FOR_HESSIAN, _MOST_ROUNDS = 150, 100
+_MOST_ROUNDS, _MOST_CLIMBS = 100, 30
+_MOST_REFRESHED, _MOST_WHITENED = 150, 1000  # parameters: each costs two gradients a time
 _KNEE = 0.98  # the quantile of the scores below which they are bounded
+_GAIN = 0.1  # of log density, below which a fit stops
 
 
 class Fitter:
@@ -33,23 +35,27 @@ class Fitter:
         self, point: Point, weights: Point, steps: int, refresh: bool = False
     ) -> dict[str, np.ndarray]:
         function, x = self.slice.at({**point, **weights}), self.slice.layout.pack(point)
-        if self.slice.layout.size > _MOST_FOR_HESSIAN:
-            steps *= 5
-        elif refresh or self.root is None:
-            self.root = optimise.inverse_root(optimise.curvature(function, x, self.root))
-        return {
-            **point,
-            **self.slice.layout.unpack(optimise.maximise(function, x, self.root, steps, 0.1)),
-        }
+        if len(x) <= (_MOST_WHITENED if self.root is None else _MOST_REFRESHED * refresh):
+            self.root = optimise.whiten(function, x, self.root)[0]
+        steps *= 5 if len(x) > _MOST_REFRESHED else 1
+        x = optimise.maximise(function, x, self.root, steps, _GAIN)
+        return {**point, **self.slice.layout.unpack(x)}
+
+    def climb(self, point: Point, weights: Point) -> dict[str, np.ndarray]:
+        """Fit from a start that may be any distance away."""
+        function, pack = self.slice.at({**point, **weights}), self.slice.layout.pack
+        for _ in range(_MOST_CLIMBS):
+            before, point = function(pack(point))[0], self.fit(point, weights, 15, refresh=True)
+            if not function(pack(point))[0] > before + _GAIN:
+                break
+        return dict(point)
 
     def distance(self, first: Point, second: Point) -> float:
         """The mean squared difference, in standard errors."""
         if self.root is None or self.slice.layout.size == 0:
             return 0.0
-        gap = np.linalg.solve(
-            self.root, self.slice.layout.pack(first) - self.slice.layout.pack(second)
-        )
-        return float(np.mean(gap**2))
+        gap = self.slice.layout.pack(first) - self.slice.layout.pack(second)
+        return float(np.mean(optimise.coordinates(self.root, gap) ** 2))
 
 
 def row_scores(compiled: CompiledModel, name: str, point: Point) -> np.ndarray:

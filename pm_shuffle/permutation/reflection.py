@@ -66,8 +66,8 @@ class Reflection:
         return {**point, **parameters.layout.unpack(reflected)} if accepted else point
 
     def _refresh(self, function: optimise.Smooth, x: np.ndarray) -> None:
-        root = None if self.anchor is None else self.root
+        root = optimise.whiten(function, x)[0] if self.anchor is None else self.root
         self.next_refresh, self.acceptance, self.last = 2 * self.tuned, 1.0, None
         self.anchor = optimise.maximise(function, x, root, 10, 0.01)
-        self.root = optimise.inverse_root(optimise.curvature(function, self.anchor, root))
-        self.whiten = np.linalg.inv(self.root)
+        self.root = optimise.whiten(function, self.anchor, root)[0]
+        self.whiten = optimise.coordinates(self.root, np.eye(len(x)))

@@ -18,14 +18,16 @@ from pm_shuffle.permutation.inputs import check_pairings
 from pm_shuffle.permutation.mode_search import Fitter, Search, row_scores
 
 _QUICK, _THOROUGH = (1.0, 4.0), (0.15, 0.35, 0.6, 1.0, 4.0, 30.0)  # stiffness, by stage
+_PATIENCE = 4  # rounds of a quick search that must leave the fit where it was
+_CHEAP_ROWS = 100_000  # a smaller file is given more patience, and more searches
 _BAD_ROW = 25.0  # below the median row's score
 _WEAK, _SHUFFLES = 0.1, 8  # evidence per row, and the random pairings that it is measured against
 _LOOSER = 1.5  # off gamma, which leaves under a quarter as many rows in place
 
 
-def given_names(compiled: CompiledModel, point: Point | None) -> set[str]:
+def given_names(compiled: CompiledModel, point: Point) -> set[str]:
     """The variables whose initial values the user chose."""
-    default, point = compiled.initial_point(0), point or {}
+    default = compiled.initial_point(0)
     changed = {name for name in point if not np.array_equal(point[name], default[name])}
     return compiled.with_initval | changed
 
@@ -52,64 +54,85 @@ def find_start(
     disperse: bool,
 ) -> dict[str, np.ndarray]:
     """Move the variables that are not `given`. With `disperse`, each call ends somewhere else."""
-    point = dict(point)
     if not compiled.continuous or compiled.objective is None:
-        return point
-    free = {value.name for value in compiled.continuous} - set(given)
-    rows = max(each.structure.n for each in compiled.conditionals.values())
-    # Fitting a value for each row would explain any pairing; fitting a scale above it, none.
-    outcome = {name for name in free & compiled.in_data if point[name].size < max(rows / 2, 4)}
-    rates = (free & compiled.in_pairing_priors) - outcome
-    for name in sorted(free - outcome - rates) if disperse else ():
+        return dict(point)
+    outcome, rates, others = _roles(compiled, point, given)
+    point = dict(point)
+    for name in sorted(others) if disperse else ():
         shifted = point[name] + rng.uniform(-1, 1, point[name].shape)
         point[name] = np.asarray(shifted, point[name].dtype)
 
-    def bootstrap() -> dict[str, np.ndarray]:
-        """Weights that scatter a fit a little more widely than the posterior."""
-        sizes = compiled.objective.rows if compiled.objective and disperse else {}
-        return {name: rng.gamma(0.5, 2, size) for name, size in sizes.items()}
+    def scatter(fitter: Fitter, point: Point) -> dict[str, np.ndarray]:
+        """Refit with weights that spread the chains a little more widely than the posterior."""
+        if not disperse or compiled.objective is None:
+            return dict(point)
+        weights = {name: rng.gamma(0.5, 2, size) for name, size in compiled.objective.rows.items()}
+        return fitter.fit(point, weights, 10)
 
     fitter = Fitter(compiled, outcome, point)
-    naive = point
-    for _ in range(3):
-        naive = fitter.fit(naive, {}, 15, refresh=True)
+    naive = fitter.climb(point, {})
     moving = {
         name: sweeper
         for name, sweeper in sweepers.items()
         if name not in given and compiled.conditionals[name].scorer
     }
     if not moving:
-        return fitter.fit(naive, bootstrap(), 10) if disperse else naive
+        return scatter(fitter, naive)
     search = Search(compiled, moving, fitter, Fitter(compiled, outcome | rates, point), rng)
     # A sampler's tuning finishes the climb, but MCEM takes few and costly steps.
-    quick, slow = 4, int(np.clip(1e5 / rows, 4, 20))
-    finish = quick if disperse else int(np.clip(3e4 / rows, 4, 25))
-    best = search(fitter.fit(naive, bootstrap(), 10) if disperse else naive, _QUICK, quick, finish)
+    finish = _PATIENCE if disperse else _afford(compiled, 0.3, _PATIENCE, 25)
+    best = search(scatter(fitter, naive), _QUICK, _PATIENCE, finish)
+    if outcome:
+        best = _search_thoroughly(search, best, (point, naive))
+    if outcome and rates:
+        best = _try_a_higher_rate(search, best, naive)
+    for sweeper in moving.values():
+        sweeper.forget()
+    return scatter(search.last_fitter, best)
 
-    margin = 10 + 3 * np.sqrt(rows)  # what the drawn pairing adds to the height by chance
-    for attempt in range(int(np.clip(1e5 / rows, 1, 10)) if outcome else 0):
+
+def _roles(
+    compiled: CompiledModel, point: Point, given: Collection[str]
+) -> tuple[set[str], set[str], set[str]]:
+    """The outcome's parameters, the prior's, and the variables that are not fitted."""
+    free = {value.name for value in compiled.continuous} - set(given)
+    # Fitting a value for each row would explain any pairing; fitting a scale above it, none.
+    most = max(compiled.rows / 2, 4)
+    outcome = {name for name in free & compiled.in_data if point[name].size < most}
+    rates = (free & compiled.in_pairing_priors) - outcome
+    return outcome, rates, free - outcome - rates
+
+
+def _afford(compiled: CompiledModel, share: float, least: int, most: int) -> int:
+    return int(np.clip(share * _CHEAP_ROWS / compiled.rows, least, most))
+
+
+def _search_thoroughly(search: Search, best: Point, origins: tuple[Point, Point]) -> Point:
+    """While some row fits very badly, search slowly from each origin in turn, until two agree."""
+    margin = 10 + 3 * np.sqrt(search.compiled.rows)  # what a pairing adds to the height by chance
+    patience = _afford(search.compiled, 1, _PATIENCE, 20)
+    for attempt in range(_afford(search.compiled, 1, 1, 10)):
         if search.worst_row(best) < _BAD_ROW:
             break
-        other = search(naive if attempt % 2 else point, _THOROUGH, slow, slow)
+        other = search(origins[attempt % 2], _THOROUGH, patience, patience)
         gain = search.height(other) - search.height(best)
         if abs(gain) < margin and attempt:
             break
         best = other if gain > margin else best
+    return best
 
-    [name, *more] = moving
-    if (
-        outcome
-        and rates
-        and not more
-        and isinstance(compiled.conditionals[name].structure, Hamming)
-    ):
-        evidence = _link_evidence(compiled, name, best, rng)
-        if (first := evidence(best)) < _WEAK * rows:
-            other = search(naive, _QUICK, slow, slow, looser=_LOOSER)
-            best = other if evidence(other) > first + 10 + first / 2 else best
-    for sweeper in moving.values():
-        sweeper.forget()
-    return search.last_fitter.fit(best, bootstrap(), 10) if disperse else dict(best)
+
+def _try_a_higher_rate(search: Search, best: Point, naive: Point) -> Point:
+    """Links that seem to carry little signal may be mostly wrong."""
+    compiled, [name, *more] = search.compiled, search.sweepers
+    if more or not isinstance(compiled.conditionals[name].structure, Hamming):
+        return best
+    evidence = _link_evidence(compiled, name, best, search.rng)
+    if (first := evidence(best)) >= _WEAK * compiled.rows:
+        return best
+    patience = _afford(compiled, 1, _PATIENCE, 20)
+    other = search(naive, _QUICK, patience, patience, looser=_LOOSER)
+    return other if evidence(other) > first + 10 + first / 2 else best
 
 
 def _link_evidence(

@@ -20,12 +20,14 @@ from pm_shuffle.permutation.graph.conditional import Conditional, Sweep
 from pm_shuffle.permutation.graph.objective import Slice
 from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.ownership import forget_offers, gradient_sampled, note_offer
 from pm_shuffle.permutation.reflection import MOST_PARAMETERS, Reflection
 from pm_shuffle.permutation.start import check_start, find_start, given_names
 from pm_shuffle.permutation.traces import prior_facts
 
 _log = logging.getLogger("pymc")
 LARGE = 50_000  # rows, from which stored pairings fill memory
+_CATCH_UP = 50  # draws in which the user's own steps can follow the pairings to their start
 _STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
 
 
@@ -34,6 +36,7 @@ class _Chain:
     sweepers: dict[str, Sweeper]
     still: dict[str, int]  # the draws since tuning, for each pairing that has yet to move
     reflection: Reflection | None = None
+    wait: int = 0  # tuning draws for which the pairings stay put
 
 
 @dataclass_state
@@ -46,8 +49,8 @@ class PermutationStep(BlockedStep):
     """Samples pairings from their law given the rest of the model. `pm.sample` assigns it.
 
     It reads each pair's likelihood from the model. A chain's first tuning draw also searches for
-    the main mode, and moves the continuous variables there, but for those with initial values.
-    Later draws over-relax those variables by an exact Metropolis move.
+    the main mode, and moves the variables that PyMC assigned to NUTS there, but for those with
+    initial values. Later draws over-relax them by an exact Metropolis move.
 
     For a pairing named `perm`, each draw has the statistics `perm_mismatches` (rows out of place
     or, in a `Matching`, unmatched), `perm_acceptance`, `perm_moved` (the share of rows that
@@ -97,8 +100,8 @@ class PermutationStep(BlockedStep):
         if not self.vars:
             raise ValueError("The model has no permutation or matching to sample.")
         self.moves, self.start, self.blocked = moves, start, blocked
-        self.rng = self.own_rng = get_random_generator(rng)
-        self.tune = True
+        self.rng, self.tune = get_random_generator(rng), True
+        self.in_sampler = False  # stepped by hand, it leaves the other variables alone
         self.chain: _Chain | None = None
         self.parameters: Slice | None = None
         self.compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
@@ -110,8 +113,10 @@ class PermutationStep(BlockedStep):
             for key, value in _statistics(conditional, nothing, nothing.pairing).items():
                 self.stats_dtypes_shapes[key] = (type(value), [])
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
-        self.given = given_names(self.compiled, initial_point)
-        if initial_point is not None:
+        self.first_point = initial_point
+        if initial_point is None:  # built by hand, before PyMC assigns the other variables
+            forget_offers(model)
+        else:
             check_start(self.compiled, initial_point)
         if start and self.compiled.continuous:
             _ = self.compiled.objective  # compiled here, so that each worker need not
@@ -133,7 +138,16 @@ class PermutationStep(BlockedStep):
 
     @staticmethod
     def competence(var: TensorVariable, has_grad: bool) -> Competence:
+        note_offer(var, has_grad)
         return Competence.IDEAL if pairing_op(var) else Competence.INCOMPATIBLE
+
+    def set_rng(self, rng: np.random.Generator) -> None:
+        """A sampler begins each chain with this call, or with `setup_chain`."""
+        self.rng, self.in_sampler = rng, True
+        self.reset_tuning()
+
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        self.set_rng(rng)
 
     def reset_tuning(self) -> None:
         self.tune, self.chain = True, None
@@ -145,6 +159,8 @@ class PermutationStep(BlockedStep):
         for conditional in self._conditionals():
             name, before = conditional.name, point[conditional.name]
             sweep = conditional.sweep(point, self.chain.sweepers[name], self.rng, self.tune)
+            if self.tune and self.chain.wait > 0:
+                sweep = sweep._replace(pairing=before.copy())
             point[name] = sweep.pairing
             stats |= _statistics(conditional, sweep, before)
             if not self.tune and name in self.chain.still:
@@ -153,6 +169,7 @@ class PermutationStep(BlockedStep):
                     del self.chain.still[name]
                 elif self.chain.still[name] == _STILL_DRAWS:
                     _report_if_stuck(conditional, point)
+        self.chain.wait -= 1
         if self.chain.reflection and self.parameters:
             point = dict(self.chain.reflection(self.parameters, point, self.rng, self.tune))
         return point, [stats]
@@ -166,17 +183,21 @@ class PermutationStep(BlockedStep):
             for each in self._conditionals()
         }
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
-        # A sampler hands each chain a generator. Stepped by hand, the other variables stay put.
-        if not (self.start and self.tune and self.rng is not self.own_rng):
+        if not (self.start and self.tune and self.in_sampler):
             return dict(point)
+        ours = gradient_sampled(self.model, type(self))
+        others = {value.name for value in self.compiled.continuous} - ours
         if self.compiled.continuous and self.compiled.objective:
-            names = self.compiled.in_data | self.compiled.in_pairing_priors
+            names = ours & (self.compiled.in_data | self.compiled.in_pairing_priors)
             self.parameters = self.compiled.objective.over(names, point, jacobian=True)
             if 0 < self.parameters.layout.size <= MOST_PARAMETERS:
                 self.chain.reflection = Reflection()
-        # The constructor saw only the first chain's start, but no other step moves a pairing.
-        given = self.given | given_names(self.compiled, {name: point[name] for name in sweepers})
-        return find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)
+        # NUTS may come before an automatic step, but never before one that was built by hand.
+        first = self.first_point or {name: point[name] for name in ours}
+        given = given_names(self.compiled, {**first, **{name: point[name] for name in sweepers}})
+        found = find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)
+        self.chain.wait = _CATCH_UP * bool((others - given) & self.compiled.in_data)
+        return found | {name: point[name] for name in others}
 
 
 def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> dict[str, Any]:

@@ -16,6 +16,8 @@ _rng = np.random.default_rng(3)
 X, Y = _rng.normal(size=(N, 2)), _rng.normal(size=(N, 2))
 y, counts, group = Y[:, 0], np.array([0, 3, 1, 2]), np.array([0, 1, 1, 2])
 times = np.array([0.5, 2.0, 1.2, 2.0])
+PERSON, PERIOD = np.array([3, 0, 0, 1, 3, 3, 0]), np.array([0, 0, 1, 0, 1, 2, 2])
+IDS, CUBE = 10**17 + np.arange(N), _rng.normal(size=(2, 3, N))
 CUTS = np.array([-0.5, 0.2, 1.0])
 
 
@@ -75,6 +77,13 @@ def questionnaire(latent):
         "y", graph, latent=latent, slope=slope, intercept=np.zeros(3), dependence=theta,
         observed=answers,
     )  # fmt: skip
+
+
+def periods_and_persons(p):
+    mean = eta()[p]
+    pm.Normal("y", mean[PERSON][:, None] * CUTS, observed=np.outer(PERIOD, CUTS))
+    pm.Normal("z", mean[group] + y, observed=times)
+    pm.Normal("w", mean, observed=y)
 
 
 def missing_outcome(p):
@@ -137,6 +146,24 @@ ROW_WISE = {
     "several outcomes": several_outcomes,
     "two permutations": two_permutations,
     "chained permutations": chained_permutations,
+    "person-periods": lambda p: pm.Bernoulli(
+        "y", logit_p=eta()[p][PERSON] + pm.Normal("trend") * PERIOD, observed=PERIOD % 2
+    ),
+    "person-periods, some seen": lambda p: pm.Normal(
+        "y", (eta()[p[PERSON]] * PERIOD)[PERIOD > 0], observed=PERSON[PERIOD > 0]
+    ),
+    "person-periods and persons": periods_and_persons,
+    "long ids": lambda p: pm.Potential("y", 1.0 * pt.eq(pt.constant(IDS)[p], IDS[::-1])),
+    "long ids in a table": lambda p: pm.Potential(
+        "y", 1.0 * pt.eq(pt.constant(IDS)[(p + counts) % N], IDS)
+    ),
+    "an index apart from a number": lambda p: pm.Potential(
+        "y", pt.sin((pt.constant(CUBE)[:, :, p] + CUBE)[0, :, [2, 0, 3]]) * CUBE[1, :, :3]
+    ),
+    "bytes that wrap": lambda p: pm.Potential(
+        "y", (pt.constant(counts.astype("uint8"))[p] - group.astype("uint8")) / 200.0
+    ),
+    "sums of booleans": lambda p: pm.Potential("y", (pt.constant(y > 0)[p] + (group > 0)) * y),
     "questionnaire": lambda p: questionnaire(pm.Normal("latent", shape=(N, 1))[p]),
     "questionnaire on a register": lambda p: questionnaire(
         pt.constant(X)[p] @ pm.Normal("b", shape=(2, 1)) + pm.Normal("own", shape=(N, 1))

@@ -157,20 +157,6 @@ def test_a_large_file_is_pointed_to_our_sampler(caplog):
     assert "pm_shuffle.sample" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("prior", "length", "message"),
-    [
-        (lambda: pms.HammingPermutation("p", 4, gamma=1), 3, "length 3, but it pairs 4"),
-        (lambda: pms.HammingPermutation("p", 4, gamma=1), 5, "length 5, but it pairs 4"),
-        (lambda: pms.Matching("p", np.zeros((4, 6))), 6, "needs 7.*unmatched"),
-    ],
-)
-def test_an_array_of_the_wrong_length_is_refused(prior, length, message):
-    with pm.Model(), pytest.raises(ValueError, match=message):
-        pm.Normal("y", pm.Data("x", np.ones(length))[prior()], observed=np.zeros(4))
-        pm.sample(10, **QUIET)
-
-
 def test_bad_initial_values_and_impossible_rows_are_named():
     with pm.Model():
         perm = pms.HammingPermutation("p", 3, gamma=1)

@@ -37,7 +37,9 @@ class Looper:
         self.budgets = plain + _LEAST_PAIRS, (forced + _LEAST_PAIRS) / 4
 
     def balance(self, target: Target) -> None:
-        if target.scores.unmatched < 0:
+        # Weighing every pair of a wide band would take longer than all the sweeps.
+        affordable = self.table or self.pairs <= MANY_CANDIDATES * len(self.prices) + 1e6
+        if target.scores.unmatched < 0 and affordable:
             rounds = int(np.clip((20 * len(self.prices) + 1e5) // (self.pairs + 1), 1, 50))
             loop.balance_prices(*target[1:], self.prices, self.rows, rounds, self.scratch)
 

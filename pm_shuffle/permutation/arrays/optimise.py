@@ -9,6 +9,10 @@ import numpy as np
 
 Smooth = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a value and its gradient
 _MEMORY = 10
+_STEP, _NEAR_UNIT = 0.1, 4.0  # of a difference, in standard errors, and how far off those may be
+_MOST_ROUNDS, _MOST_LENGTHS = 10, 16
+_WHITE, _RESOLVED = 0.1, 1e-6  # the least curvature that ends the rounds, and that one can measure
+_COLLINEAR = 1e13  # a condition number at which rounding passes for curvature
 
 
 def maximise(
@@ -57,22 +61,48 @@ def _direction(
     return direction
 
 
-def curvature(function: Smooth, x: np.ndarray, root: np.ndarray | None = None) -> np.ndarray:
-    """The negative Hessian, by differences of the gradient on the scale that `root` suggests."""
-    steps = 1e-7 * (1 + abs(x))
-    if root is not None:
-        steps = np.clip(1e-4 / np.linalg.norm(np.linalg.inv(root), axis=0), 1e-4 * steps, 1e-4)
-    gradient = function(x)[1]
-    rows = [
-        (gradient - function(x + shift)[1]) / step
-        for step, shift in zip(steps, np.diag(steps), strict=True)
-    ]
-    hessian = np.nan_to_num(np.array(rows).reshape(len(x), len(x)))
-    return (hessian + hessian.T) / 2
+def whiten(
+    function: Smooth, x: np.ndarray, root: np.ndarray | None = None
+) -> tuple[np.ndarray, bool]:
+    """A root of the inverse Hessian's size, and whether the function curves down in all directions.
+
+    The Hessian is only ever measured along the last `root`, where it is near the identity. So the
+    result does not depend on the units or the origin of a covariate.
+    """
+    root = np.eye(len(x)) if root is None else root
+    for _ in range(_MOST_ROUNDS if len(x) else 0):
+        axes, changes = map(np.array, zip(*(_bend(function, x, a) for a in root.T), strict=True))
+        hessian, is_flat = axes @ changes.T, ~changes.any(axis=1)
+        values, vectors = np.linalg.eigh((hessian + hessian.T) / 2 + np.diag(is_flat))
+        whitened = axes.T @ (vectors / np.sqrt(np.maximum(abs(values), _RESOLVED)) @ vectors.T)
+        if np.linalg.cond(whitened / _row_sizes(whitened)) > _COLLINEAR:
+            break
+        root = whitened
+        if abs(values).min() > _WHITE:
+            return root, values.min() > 0 and not is_flat.any()
+    return root, len(x) == 0
 
 
-def inverse_root(hessian: np.ndarray) -> np.ndarray:
-    """A root of the inverse, made positive definite. Its columns stay close to the axes."""
-    scale = 1 / np.sqrt(abs(np.diag(hessian)) + 1e-12)
-    values, vectors = np.linalg.eigh(hessian * scale * scale[:, None])
-    return scale[:, None] * vectors / np.sqrt(np.maximum(abs(values), 1e-10)) @ vectors.T
+def _bend(function: Smooth, x: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The axis at a length of about one standard error, and the gradient's fall along it."""
+    length, short, long = 1.0, 0.0, np.inf
+    for _ in range(_MOST_LENGTHS):
+        step = _STEP * length * axis
+        change = (function(x - step)[1] - function(x + step)[1]) / (2 * _STEP)
+        bend = abs(length * axis @ change) if np.isfinite(change).all() else np.inf
+        if 1 / _NEAR_UNIT < bend < _NEAR_UNIT:
+            return length * axis, change
+        short, long = (length, long) if bend < 1 else (short, length)
+        length /= np.clip(np.sqrt(bend), 1e-3, 1e3)
+        length = length if short < length < long else np.sqrt(short * long)
+    return axis, np.zeros(len(x))
+
+
+def _row_sizes(root: np.ndarray) -> np.ndarray:
+    return abs(root).max(axis=1, keepdims=True, initial=0.0)
+
+
+def coordinates(root: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Solve `root @ result = vectors`, whose rows may be in very different units."""
+    sizes = _row_sizes(root)
+    return np.linalg.solve(root / sizes, (vectors.T / sizes[:, 0]).T)

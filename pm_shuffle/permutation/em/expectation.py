@@ -43,7 +43,7 @@ class Chain:
     ) -> None:
         self.conditionals, self.parameters = compiled.conditionals, parameters
         self.point, self.sweepers, self.rng = dict(point), sweepers, rng
-        self.rows = max(each.structure.n for each in self.conditionals.values())
+        self.rows = compiled.rows
         self.lanes = [_Lane(self.point, sweepers, rng)]
         [first, *others] = self.conditionals.values()
         self.scorer = None if others else first.scorer  # if only the parameters change its scores

@@ -15,7 +15,9 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from pm_shuffle.permutation.arrays.sweep import Sweeper, move_names
 from pm_shuffle.permutation.em import iterations
+from pm_shuffle.permutation.em.agreement import disputed_entries, weak_entries
 from pm_shuffle.permutation.em.expectation import Chain
+from pm_shuffle.permutation.em.iterations import Iteration
 from pm_shuffle.permutation.em.refusals import refuse_unsuitable
 from pm_shuffle.permutation.em.result import MCEMResult, flatten
 from pm_shuffle.permutation.graph.compiled import CompiledModel, compile_model
@@ -27,6 +29,7 @@ from pm_shuffle.permutation.start import check_start, find_start
 from pm_shuffle.permutation.traces import prior_facts
 
 METHODS = ("mcem", "talk", "uniform", "joint")
+_STEP = 1e-3  # of the delta method, in standard errors
 
 
 def mcem(
@@ -89,27 +92,34 @@ def mcem(
         point, given = _initial_point(model, compiled, initvals or {}, rng)
         refuse_unsuitable(model, compiled, point)
         check_start(compiled, point)
-        progress.update(task, description="searching for the main mode")
-        chain = _start_chain(compiled, point, given, method, rng)
-        x = chain.parameters.layout.pack(chain.point)
-        if method == "mcem":
-            chain.add_twin()
-            loop = iterations.accelerated(chain, x, tolerance)
-        else:
-            loop = iterations.plain(chain, x, method, draws=20)
-        done = []
-        for last in islice(loop, max_iterations):
-            done.append(last)
-            report = f"step {last.step:.2f}, Monte Carlo error {last.error:.2f} standard errors"
-            progress.update(task, description=f"iteration {len(done)}, {report}")
-            if last.converged:
-                break
-    if not last.converged:
+
+        def run(label: str) -> tuple[Chain, list[Iteration]]:
+            progress.update(task, description=f"{label}searching for the main mode")
+            chain, done = _start_chain(compiled, point, given, method, rng), []
+            for last in islice(iterations.iterate(chain, method, tolerance), max_iterations):
+                done.append(last)
+                progress.update(task, description=f"{label}iteration {len(done)}, {last}")
+                if last.converged:
+                    break
+            return chain, done
+
+        chain, done = run("")
+        problem = f" in {len(done)} iterations: {done[-1]}" if not done[-1].converged else ""
+        # A bounded parameter may be weak at its bound alone, where all runs agree.
+        plain = [x.name for x in model.free_RVs if x.name in chain.parameters.layout.places]
+        if not problem and method == "mcem" and (weak := weak_entries(chain, done[-1], plain)):
+            second = run("second run, ")[1][-1]
+            for k in disputed_entries(weak, done[-1], second)[:1]:
+                problem = (
+                    f": `{chain.parameters.layout.name_of(k)}` came out as {done[-1].x[k]:.3g}, "
+                    f"and as {second.x[k]:.3g} in a second run"
+                )
+    if problem:
         logging.getLogger("pymc").warning(
-            f"MCEM did not converge in {len(done)} iterations: {report}. The data may say little "
-            "about some parameter; look at `history`, or use pm.sample."
+            f"MCEM did not converge{problem}. The data may say little about some parameter; look "
+            "at `history`, or use pm.sample."
         )
-    return _result(model, compiled, chain, done)
+    return _result(model, compiled, chain, done, converged=not problem)
 
 
 def _initial_point(
@@ -174,11 +184,11 @@ class _Approximation:
         centre = self.constrain(self.x)
         if not np.isfinite(self.root).all():
             return {name: np.full(value.shape, np.nan) for name, value in centre.items()}
-        moved = [self.constrain(self.x + 1e-5 * each) for each in self.root.T]
-        return {
-            name: np.asarray(np.sqrt(sum((each[name] - value * 1.0) ** 2 for each in moved)) / 1e-5)
-            for name, value in centre.items()
-        }
+        squares = dict.fromkeys(centre, 0.0)
+        for step in _STEP * self.root.T:
+            up, down = self.constrain(self.x + step), self.constrain(self.x - step)
+            squares = {name: x + (1.0 * up[name] - down[name]) ** 2 for name, x in squares.items()}
+        return {name: np.asarray(np.sqrt(x) / (2 * _STEP)) for name, x in squares.items()}
 
     def __call__(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         shifts = rng.normal(size=(count, len(self.x))) @ np.nan_to_num(self.root).T
@@ -187,7 +197,7 @@ class _Approximation:
 
 
 def _result(
-    model: Model, compiled: CompiledModel, chain: Chain, done: list[iterations.Iteration]
+    model: Model, compiled: CompiledModel, chain: Chain, done: list[Iteration], converged: bool
 ) -> MCEMResult:
     last, labels = done[-1], (dict(model.coords), dict(model.named_vars_to_dims))
     normal = _Approximation(
@@ -207,7 +217,7 @@ def _result(
     return MCEMResult(
         params,
         normal.standard_errors(),
-        bool(last.converged),
+        converged,
         pd.DataFrame(
             history, index, [*progress, *(f"{x}_" if x in progress else x for x in values)]
         ),

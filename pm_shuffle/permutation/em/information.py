@@ -36,6 +36,7 @@ class Information(NamedTuple):
     floor: float  # smaller values of `observed` may be noise, and would give wild steps
     unprobed: np.ndarray  # columns: the directions that rest on Louis's identity
     missing: np.ndarray  # the variance of the scores along those
+    is_peak: bool  # of the complete-data objective
 
     def newton(self, scores: np.ndarray) -> np.ndarray:
         """Steps along the basis."""
@@ -43,7 +44,7 @@ class Information(NamedTuple):
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> float:
         """As a share of the reach."""
-        return float(abs(np.linalg.solve(self.basis, first - second) / self.reach).max())
+        return float(abs(optimise.coordinates(self.basis, first - second) / self.reach).max())
 
     def covariance(self, deviations: np.ndarray) -> np.ndarray:
         """The inverse along the basis, given all the scores so far. NaN if this is no maximum.
@@ -51,11 +52,12 @@ class Information(NamedTuple):
         The directions left unprobed are those that looked best, partly by chance. Without the
         later draws, their standard errors would be too small.
         """
-        along, turn = deviations @ self.unprobed, np.linalg.solve(self.basis, self.unprobed)
+        along, turn = deviations @ self.unprobed, optimise.coordinates(self.basis, self.unprobed)
         change = np.diag(self.missing) - along.T @ along / len(along)
         observed, directions = np.linalg.eigh(np.diag(self.observed) + turn @ change @ turn.T)
         axes = directions / np.sqrt(np.maximum(observed, 1e-3))
-        return axes @ axes.T * (1 if min(observed.min(), self.observed.min()) > 0 else np.nan)
+        is_maximum = self.is_peak and min(observed.min(), self.observed.min()) > 0
+        return axes @ axes.T * (1 if is_maximum else np.nan)
 
 
 def correlation_time(series: np.ndarray) -> np.ndarray:
@@ -93,10 +95,12 @@ def _reach(chain: Chain, observed: np.ndarray) -> np.ndarray:
     return np.maximum(_STEP_PER_ROW * math.sqrt(chain.rows), least)
 
 
-def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -> Information:
+def measure(
+    chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float, last: Information | None
+) -> Information:
     """From the scores' deviations, to a relative error of `precision` in each direction."""
     objective = chain.stored_objective(most=min(max(1, 10_000 // chain.rows), 200))
-    root = optimise.inverse_root(optimise.curvature(objective, x))
+    root, is_peak = optimise.whiten(objective, x, last and last.basis)
     white = scores @ root
     missing, directions = np.linalg.eigh(white.T @ white / len(scores))
     basis, missing = root @ directions, missing.clip(0)
@@ -122,7 +126,9 @@ def measure(chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float) -
         floor = max(0.2 * precision * math.sqrt(len(probes)), _LEAST_OBSERVED)
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
     louis = basis[:, left_alone], missing[left_alone]
-    return Information(x, basis @ directions, observed, _reach(chain, observed), floor, *louis)
+    return Information(
+        x, basis @ directions, observed, _reach(chain, observed), floor, *louis, is_peak
+    )
 
 
 def _from_probes(

@@ -25,6 +25,17 @@ class Iteration(NamedTuple):
     converged: bool
     root: np.ndarray  # of the covariance of x; NaN where there is none
 
+    def __str__(self) -> str:
+        return f"step {self.step:.2f}, Monte Carlo error {self.error:.2f} standard errors"
+
+
+def iterate(chain: Chain, method: str, tolerance: float | None) -> Iterator[Iteration]:
+    x = chain.parameters.layout.pack(chain.point)
+    if method != "mcem":
+        return plain(chain, x, method, draws=20)
+    chain.add_twin()
+    return accelerated(chain, x, tolerance)
+
 
 class _Estimate:
     """Newton's steps under one measurement of the information, averaged once they settle.
@@ -62,7 +73,7 @@ class _Estimate:
 
     def restart(self, step: np.ndarray, noise: np.ndarray, linear: float) -> float:
         """Return the share of the step to take, which is less after a zigzag."""
-        self.damping *= 0.6 if step @ np.linalg.solve(self.axes, self.last) < 0 else 1
+        self.damping *= 0.6 if step @ optimise.coordinates(self.axes, self.last) < 0 else 1
         reach = 1 / max(1.0, abs(step / self.unit / self.known.reach).max())
         share = self.damping * min(linear, reach)
         self.variance = noise + ((1 - share) * step) ** 2
@@ -89,7 +100,8 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
         pooled = np.concatenate([each[1] for each in batches])
         if estimate is None or stale or estimate.known.distance(estimate.known.x, x) > 2:
             last = estimate.last if estimate else np.zeros(len(x))
-            estimate = _Estimate(information.measure(chain, x, pooled, precision), last)
+            known = information.measure(chain, x, pooled, precision, estimate and estimate.known)
+            estimate = _Estimate(known, last)
         known, draws = estimate.known, len(scores)
         budget -= draws
         goal = tolerance or (_FINE if budget > 0 else _COARSE)
@@ -159,10 +171,10 @@ def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iter
         chain.point[name] = pairing
 
         objective = chain.stored_objective(count)
-        root = optimise.inverse_root(optimise.curvature(chain.objective(), x, root))
+        root = optimise.whiten(chain.objective(), x, root)[0]
         x = optimise.maximise(objective, x, root, 20, 1e-6)
         path.append(x)
-        steps = np.linalg.solve(root, np.diff(path[-11:], axis=0).T)
+        steps = optimise.coordinates(root, np.diff(path[-11:], axis=0).T)
         error = 0.0 if method == "joint" else float(steps.std(axis=1).max())
         drift = abs(steps[:, -1] if method == "joint" else steps.mean(axis=1)).max()
         converged = bool(drift <= 1e-3 + error / 2) and (method == "joint" or len(path) > 10)

@@ -1,15 +1,21 @@
 """The models for which a maximum is the wrong answer."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, permutations
 
 import numpy as np
 import pytensor.scalar as ps
 from pymc import Model
-from pytensor.graph import Variable
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.shape import Reshape, SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
 
 from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.graph.compiled import CompiledModel, free_pairings
@@ -17,6 +23,21 @@ from pm_shuffle.permutation.graph.scorer import Point
 
 MOST_PARAMETERS = 1000
 _ADVICE = "Use pm.sample, which integrates over them."
+_LINEAR = (
+    DimShuffle,
+    SpecifyShape,
+    Reshape,
+    Subtensor,
+    CumOp,
+    ps.Neg,
+    ps.Identity,
+    ViewOp,
+    *GATHERS,
+)
+# The parameter that only shifts a distribution, by its place.
+_LOCATIONS = {"t": 1, "multivariate_studentt": 1} | dict.fromkeys(
+    ["normal", "multivariate_normal", "lognormal", "laplace", "logistic", "cauchy", "gumbel"], 0
+)
 
 
 def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> None:
@@ -36,7 +57,7 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
             raise ValueError(
                 f"`mcem` cannot fit the discrete values of `{variable.name}`. {_ADVICE}"
             )
-    for effects, scale in _hierarchies(model, compiled, sizes):
+    for effects, scale in chain(_centred(model, compiled, sizes), _non_centred(model, sizes)):
         raise ValueError(
             f"`{effects.name}` are group effects that depend on `{scale.name}`, and maximising "
             f"over both degenerates. {_ADVICE}"
@@ -49,41 +70,52 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
         raise ValueError("`mcem` needs the gradient of the model's logp. Use pm.sample.")
 
 
-def _hierarchies(
+def _sources(model: Model, variables: Sequence[Variable]) -> list[Variable]:
+    """The random variables and the data that go into some variables."""
+    found = ancestors(variables, blockers=model.basic_RVs)
+    return [each for each in found if each in model.free_RVs or _is_data(each)]
+
+
+def _centred(
     model: Model, compiled: CompiledModel, sizes: dict[Variable, int]
 ) -> Iterator[tuple[Variable, Variable]]:
-    """Effects and a scale of theirs, written centred or as a product."""
-
-    def sources(*variables: Variable) -> list[Variable]:
-        found = ancestors(variables, blockers=model.basic_RVs)
-        return [each for each in found if each in sizes or each.owner is None]
-
-    for variable in (each for each, size in sizes.items() if size > 1):
-        for parent in sources(*variable.owner.inputs):
+    """Effects, and a parameter that shapes their prior and nothing else."""
+    for effects in (each for each, size in sizes.items() if size > 1):
+        op, parameters = effects.owner.op, effects.owner.inputs
+        location = _LOCATIONS.get(getattr(op, "name", ""))
+        parameters = parameters if location is None else op.dist_params(effects.owner)
+        for parent in _sources(model, [x for k, x in enumerate(parameters) if k != location]):
             if parent in sizes and model.rvs_to_values[parent].name not in compiled.in_data:
-                yield variable, parent
-
-    for node in {x.owner for x in ancestors([*model.basic_RVs, *model.potentials]) if x.owner}:
-        op = getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
-        for factor in map(_strip, node.inputs if isinstance(op, ps.Mul | Dot) else ()):
-            if sizes.get(factor, 0) > 1 and not any(
-                x in sizes for x in sources(*factor.owner.inputs)
-            ):
-                for other in node.inputs:
-                    found = sources(_strip(other))
-                    scales = [each for each in found if each in sizes and each is not factor]
-                    if scales and not any(map(_is_data, found)):
-                        yield factor, scales[0]
+                yield effects, parent
 
 
-def _strip(variable: Variable) -> Variable:
-    while variable.owner and isinstance(variable.owner.op, (DimShuffle, SpecifyShape, *GATHERS)):
-        variable = variable.owner.inputs[0]
-    return variable
+def _non_centred(model: Model, sizes: dict[Variable, int]) -> Iterator[tuple[Variable, Variable]]:
+    """Effects and a scale that act only as their product, so that the priors alone split it."""
+    uses = [x for each in model.basic_RVs for x in each.owner.inputs] + model.potentials
+    products = defaultdict(list)
+    for variable in ancestors(uses):
+        for effects, other in permutations(_factors(variable), 2):
+            found = _sources(model, [other]) if sizes.get(effects, 0) > 1 else []
+            for scale in found if all(each in sizes for each in found) else ():
+                products[scale].append((effects, variable))
+    for scale, found in sorted(products.items(), key=lambda item: sizes[item[0]]):
+        elsewhere = set(ancestors(uses, blockers=[*model.basic_RVs, *(x for _, x in found)]))
+        for effects, _ in found:
+            if effects is not scale and not {effects, scale} & elsewhere:
+                yield effects, scale
+
+
+def _factors(variable: Variable) -> list[Variable]:
+    """Those of a product or a quotient, through whatever is linear in them."""
+    node = variable.owner
+    op = node and getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
+    if isinstance(op, ps.Mul | ps.TrueDiv | Dot):
+        return [factor for each in node.inputs for factor in _factors(each)]
+    return _factors(node.inputs[0]) if isinstance(op, _LINEAR) else [variable]
 
 
 def _is_data(variable: Variable) -> bool:
-    if variable.owner or not hasattr(variable, "dtype"):
+    if variable.owner or not isinstance(variable.type, TensorType):
         return False
-    values = variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
+    values = variable.data if isinstance(variable, Constant) else variable.get_value(borrow=True)
     return values.dtype.kind == "f" and values.size > 1 and np.ptp(values) > 0

@@ -68,13 +68,22 @@ class MCEMResult:
         It has the pairings drawn at the estimates and, beside each, an independent draw of the
         parameters from the normal approximation on their unconstrained scale.
         """
+        if any(np.isnan(each).any() for each in self.standard_errors.values()):
+            raise ValueError(
+                "This fit has no standard errors, so its parameters cannot be drawn: it is a "
+                "baseline, or did not end at a maximum. Read `params`, or use pm.sample."
+            )
+        return from_groups(self.groups(random_seed))
+
+    def groups(self, random_seed: Any = 0) -> dict[str, xr.Dataset]:
+        """Those of `to_inference_data`. Without standard errors, the parameters do not vary."""
         groups = self.pairing_groups()
         posterior = groups["posterior"]
         drawn = self._approximation(np.random.default_rng(random_seed), posterior.sizes["draw"])
         for name, values in drawn.items():
             posterior[name] = ("chain", "draw", *self._dims(name, values.ndim - 1)), values[None]
         coords = {dim: list(x) for dim, x in self._labels[0].items() if x and dim in posterior.dims}
-        return from_groups(groups | {"posterior": posterior.assign_coords(coords)})
+        return groups | {"posterior": posterior.assign_coords(coords)}
 
     def _dims(self, name: str, ndim: int) -> list[str]:
         dims = self._labels[1].get(name, [None] * ndim)

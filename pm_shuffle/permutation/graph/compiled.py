@@ -12,18 +12,16 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
 
-from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.graph.conditional import Conditional
-from pm_shuffle.permutation.graph.indexing import indices_of
+from pm_shuffle.permutation.graph.gathers import pairing_gathers
 from pm_shuffle.permutation.graph.objective import Objective, RowSums, find_row_sums
 from pm_shuffle.permutation.graph.ops import level_vector, pairing_op
-from pm_shuffle.permutation.graph.rewrites import without_dims
 from pm_shuffle.permutation.graph.scales import Scales
-from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.graph.scorer import Point, without_dims
 from pm_shuffle.permutation.graph.tracing import Trace
 
 _COMPILED: WeakKeyDictionary[Model, "CompiledModel"] = WeakKeyDictionary()
@@ -74,6 +72,7 @@ class CompiledModel:
                     f"`{pairing.name}` is a stack of pairings, which can only be observed. To "
                     "sample several, give each its own variable."
                 )
+        self.rows = max((each.owner.op.structure.n for each in pairings), default=0)
         self.initial_point = make_initial_point_fn(model=model, return_transformed=True)
         self.with_initval = {
             model.rvs_to_values[variable].name
@@ -101,6 +100,11 @@ class CompiledModel:
             trace, structure = start_trace(model, pairing, point), pairing.owner.op.structure
             others = [term for each, term in by_variable.items() if each is not pairing]
             linked = [term for term in others + jacobians if trace.pairing in ancestors([term])]
+            if not linked and self.in_data - self.in_pairing_priors:
+                raise ValueError(
+                    f"Nothing that is observed depends on `{pairing.name}`, so the fit would "
+                    f"ignore the wrong links. Index the predictor: `(X @ beta)[{pairing.name}]`."
+                )
             if linked and not structure.in_own_order:
                 raise ValueError(
                     f"The model uses `{pairing.name}` on the files' rows, but its scores do not "
@@ -151,20 +155,16 @@ def _log_jacobians(model: Model) -> list[TensorVariable]:
 
 
 def _check_lengths(trace: Trace, terms: Sequence[TensorVariable], structure: Structure) -> None:
-    """PyMC 6 reads past the end of an array without a word, and neither line minds a long one."""
-    for node in {each.owner for each in ancestors(terms) if each.owner}:
-        if not isinstance(node.op, GATHERS):
-            continue
-        indices = [x for x in indices_of(node.op, node.inputs[1:]) if x is not None]
-        for axis, index in enumerate(indices):
-            if index is not trace.pairing:
-                continue
-            length = trace.shape(node.inputs[0])[axis]
-            if length != structure.columns:
-                need = f"it pairs {structure.n} rows"
-                if trace.is_matching:
-                    need = (
-                        f"it needs {structure.columns}: one for each of the second file's "
-                        f"{structure.columns - 1} rows, then one more for an unmatched row"
-                    )
-                raise ValueError(f"`{index.name}` indexes an array of length {length}, but {need}.")
+    need = f"it pairs {structure.n} rows"
+    if trace.is_matching:
+        need = (
+            f"it needs {structure.columns}: one for each of the second file's "
+            f"{structure.columns - 1} rows, then one more for an unmatched row"
+        )
+    for node in toposort(terms):
+        for axis, _, pairing in pairing_gathers(node):
+            length = trace.shape(node.inputs[0])[axis] if pairing is trace.pairing else None
+            if length not in (None, structure.columns):
+                raise ValueError(
+                    f"`{pairing.name}` indexes an array of length {length}, but {need}."
+                )

@@ -12,6 +12,7 @@ from pm_shuffle.permutation.arrays.structures import Structure
 from pm_shuffle.permutation.arrays.sweep import Sweeper
 from pm_shuffle.permutation.graph.scorer import Point, PointFunction, Scorer
 from pm_shuffle.permutation.graph.tracing import RowsInteract, Trace
+from pm_shuffle.permutation.graph.verification import verify
 
 _LEAST_PROPOSALS = 20
 
@@ -34,13 +35,15 @@ class Conditional:
         mode: Any,
     ) -> None:
         self.name, self.structure = trace.pairing.name, structure
+        self.total = PointFunction([pt.sum([0.0, *(term.sum() for term in terms)]), gamma], mode)
         self.scorer: Scorer | None = None
         self.why_slow: str | None = None
         try:
-            self.scorer = Scorer(trace, terms, gamma, structure.columns, mode)
+            scorer = Scorer(trace, terms, gamma, structure.columns, mode)
+            verify(scorer, self.total, structure, {x.name: v for x, v in trace.point.items()})
+            self.scorer = scorer
         except RowsInteract as reason:
             self.why_slow = str(reason)
-            self.total = PointFunction([pt.sum([term.sum() for term in terms]), gamma], mode)
 
     def say_if_slow(self) -> None:
         if self.why_slow:

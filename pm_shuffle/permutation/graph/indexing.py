@@ -1,6 +1,7 @@
 """How indexing treats the row axis: gathers, picks within a row, and subsets of rows."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from pytensor.tensor import TensorVariable, subtensor
 from pytensor.tensor.type_other import NoneTypeT, SliceType
 
 from pm_shuffle.backend.compat import GATHERS, raw_indices
-from pm_shuffle.permutation.graph.program import PARAMETERS, cast
+from pm_shuffle.permutation.graph.program import PARAMETERS, cast, unpack
 from pm_shuffle.permutation.graph.rules import alignment
-from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule
+from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Selection, Trace, rule
 
 _ALL = slice(None)
 
@@ -64,15 +65,20 @@ def _index(op: Op, node: Apply, trace: Trace) -> Rows | TensorVariable:
         return _within_rows(trace, source, rows, indices)
     if all(is_all(index) for k, index in enumerate(indices) if k != rows.axis):
         return _select_rows(trace, source, rows, indices[rows.axis])
-    if (
-        isinstance(indices[rows.axis], slice)
-        or len(tensors) == 1
-        or min(x.ndim for x in tensors) == 0
-    ):
-        rest = [_ALL if k == rows.axis else index for k, index in enumerate(indices)]
-        if sum(index.ndim > 0 for index in tensors) <= 1:
-            return source[(_ALL,) * rows.axis + (indices[rows.axis],)][tuple(rest)]
+    if sum(index.ndim > 0 for index in tensors) <= 1:
+        return _in_two_steps(source, indices, rows.axis)
     return _pick(trace, source, rows, indices)
+
+
+def _in_two_steps(source: TensorVariable, indices: list[Any], axis: int) -> TensorVariable:
+    """Index the rows, and then the other axes."""
+    rest = [_ALL if k == axis else index for k, index in enumerate(indices)]
+    result = source[(_ALL,) * axis + (indices[axis],)][tuple(rest)]
+    if isinstance(indices[axis], slice) or indices[axis].ndim != 1:
+        return result
+    # Where a slice lies between an array and a number, NumPy puts the array's axis first.
+    now = sum(isinstance(index, slice) for index in indices[:axis])
+    return pt.moveaxis(result, now, _advanced(indices)[2])
 
 
 def _within_rows(trace: Trace, source: TensorVariable, rows: Rows, indices: list[Any]) -> Rows:
@@ -91,18 +97,36 @@ def _within_rows(trace: Trace, source: TensorVariable, rows: Rows, indices: list
 
 
 def _select_rows(trace: Trace, source: TensorVariable, rows: Rows, index: Any) -> Rows:
-    """Some of the rows, or all of them in another order. Each may come only once."""
-    before = pt.arange(trace.n) if rows.selection is None else rows.selection
-    key: Any = (before if rows.selection is not None else None, index)
-    if not (isinstance(index, Variable) and index in trace.other_permutations):
-        chosen = _fixed(trace, before)[_fixed(trace, index)]
-        if chosen.ndim != 1 or len(np.unique(chosen)) < len(chosen):
-            raise RowsInteract("single rows, or repeated rows, are picked from permuted values")
-        if np.array_equal(chosen, np.arange(trace.n)):
+    """Some of the rows, in any order and any number of times."""
+    everyone = pt.arange(trace.n)
+    before = rows.selection or Selection(everyone, everyone, trace.n)
+    if isinstance(index, Variable) and index in trace.other_permutations:
+        key: Any = (rows.selection, index)
+        selection = replace(before, rows=before.rows[index], slots=before.slots[index])
+    else:
+        slots = _fixed(trace, before.slots)[_fixed(trace, index)]
+        if slots.ndim != 1:
+            raise RowsInteract("single rows, or tables of rows, are picked from permuted values")
+        if before.counter is None and np.array_equal(slots, np.arange(trace.n)):
             return Rows(rows.axis, lambda: trace.elements(source), rows.by_column)
-        key = chosen.tobytes()
-    selection = trace.selections.setdefault(key, before[index])
+        key = (before.counter, slots.tobytes())
+        if key in trace.selections or len(np.unique(slots)) == len(slots):
+            selection = replace(before, rows=before.rows[index], slots=before.slots[index])
+        elif before.counter is None:
+            selection = _repeated(trace, slots)
+        else:
+            raise RowsInteract("repeated rows are repeated again")
+    selection = trace.selections.setdefault(key, selection)
     return Rows(rows.axis, lambda: trace.elements(source), False, selection)
+
+
+def _repeated(trace: Trace, rows: np.ndarray) -> Selection:
+    """Rows that come several times, as a person's periods do."""
+    counts = np.bincount(rows, minlength=trace.n)
+    runs = pt.constant(np.column_stack([counts.cumsum() - counts, counts.cumsum()]), dtype="int64")
+    counter = trace.program.counter(*trace.operand(runs, 0, None).flat)
+    slots = np.argsort(np.argsort(rows, kind="stable"))
+    return Selection(pt.constant(rows), pt.constant(slots), len(rows), counter)
 
 
 def _advanced(indices: list[Any]) -> tuple[list[int], list[TensorVariable], int]:
@@ -160,7 +184,7 @@ def _gather(trace: Trace, source: TensorVariable, indices: list[Any]) -> Rows:
             trace.shape(table),
             positions,
             place,
-            lambda at: cast(f"parameters[{offset} + {at}]", source.dtype),
+            lambda at: unpack(f"parameters[{offset} + {at}]", source.dtype),
         )
 
     return Rows(place + axis, build, by_column, selection)
@@ -173,7 +197,7 @@ def _pick(trace: Trace, source: TensorVariable, rows: Rows, indices: list[Any]) 
         raise RowsInteract("rows are sliced and indexed at once")
     axes, tensors, place = _advanced(indices)
     counter = _fixed(trace, tensors[axes.index(rows.axis)])
-    count = trace.n if rows.selection is None else len(trace.value(rows.selection))
+    count = trace.n if rows.selection is None else len(trace.value(rows.selection.rows))
     if count not in counter.shape or not np.array_equal(counter.ravel(), np.arange(count)):
         raise RowsInteract("entries are picked from other rows")
     axis = counter.shape.index(count)

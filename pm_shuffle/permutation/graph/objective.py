@@ -35,7 +35,7 @@ def find_row_sums(trace: Trace, terms: Sequence[TensorVariable]) -> RowSums:
     weights = pt.tensor(weights_name(trace.pairing.name), dtype="float64", shape=(trace.n,))
 
     def lined_up(summand: TensorVariable, rows: Rows) -> TensorVariable:
-        chosen = weights if rows.selection is None else weights[rows.selection]
+        chosen = weights if rows.selection is None else weights[rows.selection.rows]
         return chosen.dimshuffle([0 if k == rows.axis else "x" for k in range(summand.ndim)])
 
     return RowSums(
@@ -97,6 +97,9 @@ class Layout:
         self.places = {name: slice(ends[k], ends[k + 1]) for k, name in enumerate(names)}
         self.kinds = {name: (point[name].shape, point[name].dtype) for name in names}
         self.size = int(ends[-1])
+
+    def name_of(self, entry: int) -> str:
+        return next(name for name, place in self.places.items() if entry < place.stop)
 
     def pack(self, point: Point) -> np.ndarray:
         return np.concatenate([np.empty(0), *(point[name].ravel() for name in self.places)])

@@ -17,6 +17,7 @@ from pm_shuffle.backend.compat import numba_core_rv_funcify, numba_njit
 from pm_shuffle.backend.kernel_op import KernelOp
 from pm_shuffle.permutation.arrays.scores import Scores, score_totals
 from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.graph.gathers import mark_pairing
 from pm_shuffle.permutation.graph.pairing_type import PairingType
 
 
@@ -68,6 +69,7 @@ class PairingScore(KernelOp):
 
 
 def pairing_score(pairings: TensorVariable, scores: Scores, levels: int) -> list[TensorVariable]:
+    mark_pairing(pairings, len(scores.block) if scores.unmatched < 0 else scores.unmatched + 1)
     return PairingScore(levels)(pairings, *map(fixed_tensor, scores))
 
 
@@ -136,7 +138,9 @@ class PairingRV(RandomVariable):
     def make_node(self, *inputs: Any) -> Apply:
         node = super().make_node(*inputs)
         rng, drawn = (each.type for each in node.outputs)
-        return Apply(self, node.inputs, [rng(), PairingType(drawn.dtype, drawn.shape)()])
+        pairing = PairingType(drawn.dtype, drawn.shape)()
+        mark_pairing(pairing, self.structure.columns)
+        return Apply(self, node.inputs, [rng(), pairing])
 
     def _supp_shape_from_params(self, dist_params: Any, param_shapes: Any = None) -> tuple[int]:
         return (self.structure.n,)

@@ -1,7 +1,7 @@
 """Straight-line Numba source for the score of one pair, and its compilation."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any
 
@@ -37,6 +37,20 @@ def cast(expression: str, dtype: str) -> str:
     return f"({expression} != 0)" if dtype == "bool" else f"np.{dtype}({expression})"
 
 
+def stored_as(dtype: str) -> str:
+    """The tables hold floats, but a float cannot hold a long integer: there they hold its bits."""
+    return dtype if dtype in ("int64", "uint64") else "float64"
+
+
+def unpack(place: str, dtype: str) -> str:
+    """The value of `dtype` at a place in a table."""
+    if dtype == "float64":
+        return place
+    return (
+        f"np.float64({place}).view(np.{dtype})" if stored_as(dtype) == dtype else cast(place, dtype)
+    )
+
+
 def literal(value: np.generic) -> str:
     text = repr(value.item()).replace("inf", "np.inf").replace("nan", "np.nan")
     return text if value.dtype == bool else cast(text, str(value.dtype))
@@ -47,10 +61,19 @@ class Program:
 
     def __init__(self) -> None:
         self.names: dict[str, str] = {}
+        self.loops: dict[str, tuple[str, str]] = {}  # each counter's first value, and its end
         self.functions: dict[Any, tuple[str, Apply]] = {}
 
     def let(self, expression: str) -> str:
         return self.names.setdefault(expression, f"v{len(self.names)}")
+
+    def counter(self, first: str, end: str) -> str:
+        """The name of a counter that runs over a row's entries."""
+        self.loops[name := f"entry{len(self.loops)}"] = first, end
+        return name
+
+    def total(self, counter: str, expression: str) -> str:
+        return self.let(f"{counter}: {expression}")
 
     def function(self, op: Any, types: Sequence[Any]) -> str:
         """The name under which the source may call an Op."""
@@ -71,13 +94,33 @@ class Program:
             ]
             if isinstance(op, ps.Switch):
                 return self.let(f"{terms[1]} if {arguments[0]} else {terms[2]}")
-            return self.let(f" {_INFIX[type(op)]} ".join(terms))
-        name = self.function(op, [ps.get_scalar_type(each) for each in dtypes])
-        return self.let(f"{name}({', '.join(arguments)})")
+            result = f" {_INFIX[type(op)]} ".join(terms)
+        else:
+            name = self.function(op, [ps.get_scalar_type(each) for each in dtypes])
+            result = f"{name}({', '.join(arguments)})"
+        return self.let(result if dtype == "float64" else cast(result, dtype))  # Numba widens it
 
-    def compile(self, result: str, widths: Mapping[str, int]) -> int:
+    def _lines(self) -> Iterator[str]:
+        """What depends on a counter waits for a total over it."""
+        reached = {counter: {counter} for counter in self.loops}
+        waiting: dict[str, list[str]] = {counter: [] for counter in self.loops}
+        for expression, name in self.names.items():
+            counter, _, term = expression.partition(": ")
+            if counter in self.loops:
+                yield f"{name} = 0.0"
+                body = "; ".join([*waiting[counter], f"{name} += {term}"])
+                yield f"for {counter} in range({', '.join(self.loops[counter])}): {body}"
+                continue
+            words = set(re.findall(r"\w+", expression))
+            if counter := next((each for each in reached if reached[each] & words), ""):
+                reached[counter].add(name)
+                waiting[counter].append(f"{name} = {expression}")
+            else:
+                yield f"{name} = {expression}"
+
+    def compile(self, result: str, widths: Mapping[str, int], reciprocals: bool) -> int:
         """The address of a function that finds `result` for many pairs, with −inf for NaN."""
-        lines = "; ".join(f"{name} = {expression}" for expression, name in self.names.items())
+        lines = "\n        ".join(self._lines())
         # Read before the loop, parameters are known not to change in it.
         places = dict.fromkeys(re.findall(r"\bp(\d+)", lines))
         reads = "; ".join(f"p{place} = parameters[{place}]" for place in places)
@@ -88,7 +131,7 @@ class Program:
             keys.append(key)
         # An Op with no key is known by its identity, which holds in this process alone.
         ops = [key or repr((op[0], hash(op))) for key, op in zip(keys, self.functions, strict=True)]
-        digest = sha256(repr((body, ops, pytensor.__version__)).encode()).hexdigest()
+        digest = sha256(repr((body, ops, reciprocals, pytensor.__version__)).encode()).hexdigest()
         if digest not in _COMPILED:
             name = f"pair_score_{digest[:16]}"
             source = f"def {name}{body}"
@@ -97,6 +140,9 @@ class Program:
                 source, name, namespace, cache_key=digest if cache else None
             )
             _COMPILED[digest] = numba.cfunc(
-                SIGNATURE, cache=cache, error_model="numpy", fastmath={"arcp", "contract"}
+                SIGNATURE,
+                cache=cache,
+                error_model="numpy",
+                fastmath={"arcp", "contract"} if reciprocals else False,
             )(function)
         return _COMPILED[digest].address

@@ -23,7 +23,7 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from pm_shuffle.backend.compat import inner_graph, join_inputs, parse_gufunc_signature
-from pm_shuffle.permutation.graph.program import PARAMETERS, cast
+from pm_shuffle.permutation.graph.program import PARAMETERS, cast, stored_as
 from pm_shuffle.permutation.graph.tracing import Rows, RowsInteract, Trace, rule, varies
 
 _SOLVERS = ("Solve", "SolveTriangular", "CholeskySolve")
@@ -119,9 +119,14 @@ def row_sums(trace: Trace, variable: TensorVariable, axes: Sequence[int]) -> np.
     elements = _reduce(trace, trace.elements(variable), axes, ps.add, variable.dtype, "float64")
     if rows.selection is None:
         return elements
-    selected = trace.operand(pt.zeros(trace.n)[rows.selection].set(1), 0, None).item()
-    mask = np.frompyfunc(lambda each: trace.program.let(f"{each} if {selected} else 0.0"), 1, 1)
-    return np.asarray(mask(elements), object)
+    selection = rows.selection
+    selected = trace.load_selected(pt.ones(selection.slots.shape), selection).item()
+
+    def share(element: str) -> str:
+        kept = trace.program.let(f"{element} if {selected} else 0.0")
+        return trace.program.total(selection.counter, kept) if selection.counter else kept
+
+    return np.asarray(np.frompyfunc(share, 1, 1)(elements), object)
 
 
 def _reduce(
@@ -150,9 +155,44 @@ def _reduction(op: CAReduce, node: Apply, trace: Trace) -> Rows:
     return _mapped(trace, node, rows.axis - sum(each < rows.axis for each in axes), combine)
 
 
+def _split(trace: Trace, variable: TensorVariable) -> list[TensorVariable] | None:
+    """The variable as a part that its column fixes plus a part free of the permutation."""
+    rows, node = trace.rows(variable), variable.owner
+    if rows is None or rows.by_column:
+        parts = [variable, pt.zeros(trace.shape(variable), variable.dtype)]
+        return parts if rows else parts[::-1]
+    is_sum = isinstance(getattr(node.op, "scalar_op", None), ps.Add | ps.Sub | ps.Neg)
+    if rows.selection or variable.dtype != "float64":
+        return None
+    if not (is_sum or isinstance(node.op, DimShuffle | Join)):
+        return None
+    operands = join_inputs(node)[1] if isinstance(node.op, Join) else node.inputs
+    splits = [_split(trace, each) for each in operands]
+    if None in splits:
+        return None
+    others = node.inputs[: len(node.inputs) - len(operands)]
+    return [node.op(*others, *parts) for parts in zip(*splits, strict=True)]  # type: ignore[arg-type]
+
+
+def _distribute(trace: Trace, node: Apply, position: int) -> TensorVariable | None:
+    """A linear map of y − mean[perm], as the difference of its maps.
+
+    PyTensor then finds each once a draw, and a pair costs the row's width instead of its square.
+    """
+    rows, output = trace.rows(node.inputs[position]), node.outputs[0]
+    if not rows or rows.by_column or rows.axis is None or trace.rows(node.inputs[1 - position]):
+        return None
+    if min(trace.shape(output)[-2:]) == 1 or not (parts := _split(trace, node.inputs[position])):
+        return None
+    other = node.inputs[1 - position]
+    return pt.add(*(node.op(other, part) if position else node.op(part, other) for part in parts))
+
+
 @rule.register(Dot)
 def _dot(op: Op, node: Apply, trace: Trace) -> TensorVariable:
     left, right = node.inputs
+    if (distributed := _distribute(trace, node, int(trace.rows(left) is None))) is not None:
+        return distributed
     product = (left[..., :, :, None] * right[..., None, :, :]).sum(axis=-2)
     rows = trace.rows(product)
     for position, each in enumerate(map(trace.rows, node.inputs)):
@@ -166,6 +206,8 @@ def _blockwise(op: Blockwise, node: Apply, trace: Trace) -> Any:
     if isinstance(op.core_op, Dot):
         return _dot(op, node, trace)
     if type(op.core_op).__name__ in _SOLVERS and not trace.rows(node.inputs[0]):
+        if (distributed := _distribute(trace, node, 1)) is not None:
+            return distributed
         # One inverse a draw, in place of a call to LAPACK for each pair.
         matrix, right = node.inputs
         solver = type(op.core_op)(**op.core_op._props_dict() | {"b_ndim": 2})
@@ -204,6 +246,7 @@ def _row_by_row(op: Op, signature: str, node: Apply, trace: Trace, takes_rows: b
         else:
             feature = trace.feature(PARAMETERS, variable, None)
             values = f"carray(parameters, {feature.offset + feature.size})[{feature.offset}:]"
+            values += f".view(np.{stored_as(variable.dtype)})"
         dtype = "bool_" if variable.dtype == "bool" else variable.dtype
         kind = pt.TensorType(variable.dtype, (None,) * len(shape))
         return trace.program.let(f"{values}.astype(np.{dtype}).reshape({shape})"), kind

@@ -10,8 +10,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from pm_shuffle.permutation.graph.rewrites import without_dims
-from pm_shuffle.permutation.graph.scorer import Point, PointFunction
+from pm_shuffle.permutation.graph.scorer import Point, PointFunction, without_dims
 
 # These run a few thousand times at most, which takes less than compiling them.
 _MODE = "FAST_COMPILE"

@@ -8,12 +8,14 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import get_mode
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import explicit_graph_inputs
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs
+from pytensor.link.numba import NumbaLinker
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.arrays.likelihood import Likelihood
-from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW
-from pm_shuffle.permutation.graph.rewrites import share_data, without_dims
+from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW, stored_as
 from pm_shuffle.permutation.graph.rules import row_sums
 from pm_shuffle.permutation.graph.tracing import Feature, Trace
 
@@ -41,8 +43,15 @@ class Scorer:
         self.program, self.result = trace.program, trace.program.let(" + ".join(parts) or "0.0")
         self.n, self.columns, self.widths = trace.n, columns, trace.widths
         self.name, self.is_matching = trace.pairing.name, trace.is_matching
+        # PyTensor's Numba code divides by multiplying, which can round to the other side of a step.
+        self.reciprocals = (
+            isinstance(get_mode(mode).linker, NumbaLinker) and pytensor.config.numba__fastmath
+        )
 
         features = list(trace.features.values())
+        narrow = any(each.variable.dtype == "float32" for each in features)
+        narrow |= any(each.startswith("np.float32(") for each in self.program.names)
+        self.precision = "float32" if narrow else "float64"
         self.constants = [each for each in features if isinstance(each.variable, Constant)]
         self.features = [each for each in features if not isinstance(each.variable, Constant)]
         self.function = PointFunction(
@@ -63,7 +72,7 @@ class Scorer:
         for feature in self.constants:
             self._fill(feature, feature.variable.data, 0)
         self.likelihood = Likelihood(
-            self.program.compile(self.result, self.widths),
+            self.program.compile(self.result, self.widths, self.reciprocals),
             self.tables[ROW],
             self.tables[COLUMN][: self.columns],
             self.tables[PARAMETERS][0],
@@ -74,7 +83,8 @@ class Scorer:
             value = np.moveaxis(value, feature.axis, 0)
         value = value.reshape(-1, feature.size)
         places = slice(feature.offset, feature.offset + feature.size)
-        self.tables[feature.table][first_row : first_row + len(value), places] = value
+        table = self.tables[feature.table].view(stored_as(feature.variable.dtype))
+        table[first_row : first_row + len(value), places] = value
 
     def __call__(self, point: Point) -> tuple[Likelihood, np.ndarray]:
         """The likelihood's tables are overwritten by the next call."""
@@ -102,7 +112,7 @@ class PointFunction:
         rewrite = (
             "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
         )
-        outputs = share_data(without_dims(outputs))
+        outputs = _share_data(without_dims(outputs))
         inputs = list(explicit_graph_inputs(outputs))
         self.names = [each.name for each in inputs]
         self.function = pytensor.function(
@@ -114,3 +124,21 @@ class PointFunction:
 
     def __call__(self, point: Point) -> list[np.ndarray]:
         return self.function(*[np.asarray(point[name]) for name in self.names])
+
+
+def _share_data(outputs: Sequence[TensorVariable]) -> list[TensorVariable]:
+    """Make large constants inputs, so that the compiled graph is cached for any data."""
+    replacements = {
+        each: pytensor.shared(each.data, shape=each.type.shape, borrow=True)
+        for each in ancestors(outputs)
+        if isinstance(each, Constant) and isinstance(each.data, np.ndarray) and each.data.size > 200
+    }
+    return clone_replace(list(outputs), replacements)
+
+
+def without_dims(outputs: Sequence[Any]) -> list[TensorVariable]:
+    """Write the named axes of `pymc.dims` as plain tensor operations."""
+    outputs = [each.values if hasattr(each.type, "dims") else each for each in outputs]
+    if not any(hasattr(each.type, "dims") for each in ancestors(outputs)):
+        return outputs
+    return list(rewrite_graph(clone_replace(outputs), include=("lower_xtensor",)))

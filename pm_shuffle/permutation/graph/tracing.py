@@ -27,9 +27,9 @@ from pm_shuffle.permutation.graph.program import (
     PARAMETERS,
     ROW,
     Program,
-    cast,
     literal,
     load,
+    unpack,
 )
 
 _SHAPE_OPS = (Shape, Shape_i)
@@ -39,6 +39,19 @@ class RowsInteract(Exception):
     """The graph is not a sum over rows, as far as the rules can tell."""
 
 
+@dataclass(eq=False)
+class Selection:
+    """Which rows lie along an axis. What else lines up with the axis is kept in slots.
+
+    Each row has one slot or, where rows repeat, a run of slots for a counter to go through.
+    """
+
+    rows: TensorVariable
+    slots: TensorVariable
+    size: int  # of all the slots
+    counter: str | None = None
+
+
 @dataclass
 class Rows:
     """A value that depends on the permutation."""
@@ -46,7 +59,7 @@ class Rows:
     axis: int | None  # None: a sum over rows, known up to a term free of the permutation
     build: Callable[[], np.ndarray]  # one row's expressions, with length 1 on the row axis
     by_column: bool = False
-    selection: TensorVariable | None = None  # which rows lie along the axis, if not all
+    selection: Selection | None = None  # if not all rows, once each and in order
 
 
 @dataclass
@@ -83,7 +96,7 @@ class Trace:
         self.constraints: list[TensorVariable] = []
         self.reductions: dict[Apply, tuple[int, Rows]] = {}  # where rows are summed
         self.data_read: set[SharedVariable] = set()  # pm.Data whose values went into the code
-        self.selections: dict[Any, TensorVariable] = {}
+        self.selections: dict[Any, Selection] = {}
         self._rows: dict[Variable, Rows | None] = {pairing: Rows(0, lambda: np.empty(0), True)}
         self._elements: dict[Variable, np.ndarray] = {}
         self._shapes: dict[Variable, tuple[int, ...]] = {}
@@ -124,7 +137,7 @@ class Trace:
         return self._elements[variable]
 
     def operand(
-        self, variable: TensorVariable, axis: int | None, selection: TensorVariable | None
+        self, variable: TensorVariable, axis: int | None, selection: Selection | None
     ) -> np.ndarray:
         """One row's expressions, for any variable whose `axis` lines up with the rows."""
         if self.rows(variable):
@@ -133,8 +146,7 @@ class Trace:
             if selection is None:
                 return self._load(ROW, variable, axis)
             rows_first = pt.moveaxis(variable, axis, 0)
-            blank = pt.zeros((self.n, *self.shape(rows_first)[1:]), variable.dtype)
-            return np.moveaxis(self._load(ROW, blank[selection].set(rows_first), 0), 0, axis)
+            return np.moveaxis(self.load_selected(rows_first, selection), 0, axis)
         if axis is not None and not variable.type.broadcastable[axis]:
             variable = variable[(slice(None),) * axis + (slice(1),)]
         if all(variable.type.broadcastable) and _is_constant(variable):
@@ -152,10 +164,21 @@ class Trace:
 
     def _load(self, table: str, variable: TensorVariable, axis: int | None) -> np.ndarray:
         feature = self.feature(table, variable, axis)
-        loads = [load(table, feature.offset + k) for k in range(feature.size)]
-        if variable.dtype != "float64":
-            loads = [cast(each, variable.dtype) for each in loads]
+        loads = [
+            unpack(load(table, feature.offset + k), variable.dtype) for k in range(feature.size)
+        ]
         return np.array(loads, object).reshape(self.shape(variable, axis))
+
+    def load_selected(self, variable: TensorVariable, selection: Selection) -> np.ndarray:
+        shape = self.shape(variable, 0)
+        slots = pt.zeros((selection.size, *shape[1:]), variable.dtype)[selection.slots].set(
+            variable
+        )
+        if selection.counter is None:
+            return self._load(ROW, slots, 0)
+        first, size = self.feature(PARAMETERS, slots, None).offset, int(np.prod(shape))
+        places = (f"parameters[{first + k} + {selection.counter} * {size}]" for k in range(size))
+        return np.array([unpack(each, variable.dtype) for each in places], object).reshape(shape)
 
     def shape(self, variable: TensorVariable, row_axis: int | None = None) -> tuple[int, ...]:
         """The shape, with 1 on the row axis."""
