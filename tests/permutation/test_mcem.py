@@ -8,7 +8,8 @@ import pytest
 from scipy import optimize, special
 
 import pm_shuffle as pms
-from pm_shuffle.permutation.em import expectation
+from pm_shuffle.permutation.em import agreement, expectation
+from pm_shuffle.permutation.em import fit as em_fit
 from pm_shuffle.permutation.em.expectation import TWO_LANES
 from tests.permutation.models import QUIET, block_terms, line_model, shuffled_line
 from tests.permutation.reference import all_pairings
@@ -162,6 +163,14 @@ GROUP = np.arange(12) % 3
         (lambda: pm.Normal("a", 0, pm.HalfNormal("s"), shape=3)[GROUP], "`a`.*`s`.*pm.sample"),
         (lambda: (pm.Normal("z", shape=3) * pm.HalfNormal("s"))[GROUP], "`z`.*`s`.*pm.sample"),
         (lambda: pm.HalfNormal("s") * pm.Normal("z", shape=3)[GROUP], "`z`.*`s`.*pm.sample"),
+        (lambda: (pm.Normal("z", shape=3) / pt.sqrt(pm.Gamma("t", 2, 2)))[GROUP], "`z`.*`t`"),
+        (
+            lambda: pt.exp(pm.Normal("s")) * (GROUP - 0.5) * pm.Normal("z", shape=3)[GROUP],
+            "`z`.*`s`",
+        ),
+        (lambda: (np.eye(3)[GROUP] @ pm.Normal("z", shape=3)) * pm.HalfNormal("s"), "`z`.*`s`"),
+        (lambda: pm.Normal("z", shape=12).cumsum() * pm.HalfNormal("s"), "`z`.*`s`"),
+        (lambda: pm.Normal("a", pm.Normal("m"), tau=pm.Gamma("t", 2, 2), shape=12), "`a`.*`t`"),
         (lambda: pm.Poisson("k", 3) * GROUP, "discrete.*`k`"),
         (lambda: pm.Normal("b", shape=2000)[GROUP], "1,000 parameters"),
     ],
@@ -170,6 +179,89 @@ def test_models_without_a_useful_maximum_are_refused(mean, message):
     with pm.Model(), pytest.raises(ValueError, match=message):
         pm.Normal("y", mean()[pms.HammingPermutation("p", 12, gamma=2)], observed=np.ones(12))
         fit(compile_kwargs={"mode": "FAST_COMPILE"})
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda p, y: pm.Normal("y", pm.Normal("a", pm.Normal("m"), shape=3)[GROUP][p], observed=y),
+        lambda p, y: pm.StudentT(
+            "y", 4, mu=pm.StudentT("a", 4, mu=pm.Normal("m"), shape=3)[GROUP][p], observed=y
+        ),
+        lambda p, y: pm.Beta(
+            "y", mu=pm.Beta("a", 2, 2, shape=3)[GROUP][p], nu=pm.Gamma("nu", 5, 1), observed=y
+        ),
+    ],
+)
+def test_effects_whose_scale_is_fixed_are_accepted(outcome):
+    with pm.Model():
+        outcome(pms.HammingPermutation("p", 12, gamma=4), np.linspace(0.2, 0.8, 12))
+        assert fit(
+            compile_kwargs={"mode": "FAST_COMPILE"}, max_iterations=1, method="joint"
+        ).params["a"].shape == (3,)
+
+
+@pytest.mark.parametrize("counts", [False, True])
+def test_a_covariates_units_and_origin_do_not_matter(counts):
+    x, y, pairing = shuffled_line(500)
+    with pm.Model():
+        X, beta = pm.Data("X", np.ones((500, 3))), pm.Flat("beta", shape=3)
+        mean = (X @ beta)[pms.HammingPermutation("perm", 500, mismatch_rate=pm.Beta("rate", 1, 4))]
+        if counts:
+            y = np.random.default_rng(1).poisson(np.exp(1 + x[pairing]))
+            pm.Poisson("y", pt.exp(mean), observed=y)
+        else:
+            pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=y)
+        found = []
+        for unit, origin in [(1, 0), (1e-9, 0), (1e12, 0), (5, 2000), (1e7, 1.7e9), (1, 1e8)]:
+            square = (unit * x + origin) ** 2 if origin == 2000 else x**2
+            pm.set_data({"X": np.column_stack([x**0, unit * x + origin, square])})
+            result = fit(tolerance=0.05)
+            assert result.converged
+            k, unit = (2, unit**2) if origin == 2000 else (1, unit)
+            if not found:
+                found = [result.params["beta"], result.standard_errors["beta"]]
+            gap = result.params["beta"][k] * unit - found[0][k]
+            assert abs(gap) < 4 * np.sqrt(2) * 0.05 * found[1][k]
+            assert result.standard_errors["beta"][k] * unit == pytest.approx(found[1][k], rel=0.2)
+        pm.set_data({"X": np.column_stack([x**0, x, 3 * x + 1])})
+        collinear = fit(tolerance=0.3)
+    assert not collinear.converged
+    with pytest.raises(ValueError, match="no standard errors"):
+        collinear.to_inference_data()
+
+
+@pytest.mark.slow
+def test_seeds_agree_on_a_weak_match_predictor_or_do_not_converge():
+    x, y, _ = shuffled_line(150, rate=0.08, noise=2.0, seed=1)
+    quality = np.random.default_rng(2).normal(size=150)
+    with pm.Model():
+        rate = pm.math.sigmoid(pm.Flat("level") + pm.Flat("effect") * quality)
+        perm = pms.HammingPermutation("perm", 150, mismatch_rate=rate)
+        pm.Normal("y", (pm.Flat("slope") * x)[perm], 2.0, observed=y)
+        options = {"tolerance": 0.1, "max_iterations": 10, "progressbar": False}
+        fits = [pms.mcem(random_seed=seed, **options) for seed in range(3)]
+    done = [
+        (each.params["effect"], each.standard_errors["effect"]) for each in fits if each.converged
+    ]
+    assert all(abs(a - b) < min(error, 1) for (a, error) in done for b, _ in done)
+
+
+def test_a_second_run_that_ends_elsewhere_denies_convergence(monkeypatch, caplog):
+    x, y, _ = shuffled_line(100, noise=0.3)
+    with pm.Model():
+        perm = pms.HammingPermutation("perm", 100, mismatch_rate=0.2)
+        pm.Normal("y", (abs(pm.Flat("slope", initval=3)) * x)[perm], 0.3, observed=y)
+        monkeypatch.setattr(agreement, "_MOSTLY_MISSING", 0)  # so that the slope is in doubt
+        assert fit().converged
+        signs, start = iter([1, -1]), em_fit.find_start
+        monkeypatch.setattr(
+            em_fit,
+            "find_start",
+            lambda *args: start(*args) | {"slope": np.array(3.0 * next(signs))},
+        )
+        assert not fit().converged
+    assert "`slope` came out as 3" in caplog.text.replace("2.9", "3")
 
 
 def test_a_rate_far_above_its_prior_is_found():

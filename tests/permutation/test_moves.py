@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 
+import pm_shuffle as pms
 from pm_shuffle.permutation.arrays import sweep
 from pm_shuffle.permutation.arrays.kernels import inline
-from pm_shuffle.permutation.arrays.likelihood import SIGNATURE, Likelihood
-from pm_shuffle.permutation.arrays.moves import cycle
+from pm_shuffle.permutation.arrays.likelihood import FLAT, SIGNATURE, Likelihood
+from pm_shuffle.permutation.arrays.moves import cycle, loop
+from pm_shuffle.permutation.arrays.moves.batch import BATCH
 from pm_shuffle.permutation.arrays.moves.exchange import exchange
 from pm_shuffle.permutation.arrays.structures import Hamming
 from pm_shuffle.permutation.arrays.sweep import Sweeper
@@ -134,3 +136,48 @@ def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
 
     monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(exchange=no_hastings_factor))
     assert invariance_p_value(*set_up("hamming", ["cycles"])) < FALSE_ALARM
+
+
+def drift(prior, moves, noise=1.0, files=600):
+    """How far a move shifts three statistics of a long pairing, in Monte Carlo errors.
+
+    A pairing from the prior is an exact posterior draw for the outcomes that it generates.
+    """
+    structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
+    rng, n = default_rng(5), structure.n
+    x, sweeper, changes = rng.normal(0, 1.5, (n, 1)), Sweeper(structure.scores, moves), []
+    for t, before in enumerate(structure.draw(rng, gamma, files + 10)):
+        y = x[before] + noise * rng.normal(size=(n, 1))
+        likelihood = Likelihood(_squared_error.address, y, x, np.zeros(n))
+        after = sweeper.sweep(before, gamma, likelihood, rng, t < 10).pairing
+        old, new = (
+            [((y - x[p]) ** 2).sum(), (p != range(n)).sum(), abs(p - range(n)).sum()]
+            for p in (before, after)
+        )
+        changes.append(np.subtract(new, old))
+    changes = np.array(changes[10:])
+    assert changes.any(axis=1).mean() > 0.5, "a move that stands still proves nothing"
+    return abs(changes.mean(axis=0)) / (changes.std(axis=0) + 1e-9) * np.sqrt(files)
+
+
+LONG = {
+    "cycles": lambda: pms.HammingPermutation.dist(5 * BATCH, mismatch_rate=0.3),
+    "neighbours": lambda: pms.BlockPermutation.dist([0] * 5 * BATCH),
+    "windows": lambda: pms.BandedPermutation.dist(300, 3, scores=[0, -0.5, -1, -1]),
+    "loops": lambda: pms.BandedPermutation.dist(300, 5),
+}
+
+
+@pytest.mark.parametrize("move", LONG)
+def test_a_move_keeps_the_posterior_past_one_batch_and_one_window(move):
+    assert drift(LONG[move](), [move]).max() < 4.5  # a false alarm in 50,000 runs
+    assert drift(LONG[move](), [move], noise=1.1).max() > 4.5  # a slightly wrong law shows
+
+
+def test_a_wide_band_does_not_weigh_all_its_pairs(monkeypatch):
+    monkeypatch.setattr(loop, "balance_prices", lambda *args: pytest.fail("quadratic work"))
+    structure = pms.BandedPermutation.dist(20_000, 2000).owner.op.structure
+    state = Sweeper(structure.scores).sweep(
+        structure.reference, np.ones(1), FLAT, default_rng(0), True
+    )
+    assert 0 < abs(state.pairing - structure.reference).max() <= 2000

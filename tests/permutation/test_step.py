@@ -2,6 +2,7 @@ import logging
 import multiprocessing
 import subprocess
 import sys
+from multiprocessing import get_all_start_methods
 
 import arviz as az
 import numpy as np
@@ -9,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pymc.step_methods.compound import BlockedStep
 from scipy import special, stats
 
 import pm_shuffle as pms
@@ -98,34 +100,70 @@ def test_new_data_reach_the_step():
     assert (pms.best_match(trace) == pairing).mean() > 0.93
 
 
-def test_the_default_start_finds_the_main_mode_of_a_strong_signal():
+@pytest.mark.parametrize("own_nuts", [False, True])
+def test_the_default_start_finds_the_main_mode_of_a_strong_signal(own_nuts):
     rng = np.random.default_rng(0)
     X, blocks = rng.normal(size=(500, 10)), np.arange(500) // 50
     beta = 3 * (raw := rng.normal(size=10)) / np.linalg.norm(raw)
     pairing = pm.draw(
         pms.HammingPermutation.dist(blocks=blocks, mismatch_rate=0.5), random_seed=rng
     )
-    with pm.Model():
+    with pm.Model() as model:
         perm = pms.HammingPermutation("perm", blocks=blocks, mismatch_rate=0.5)
         mean = pt.exp(X @ pm.Normal("beta", 0, 5, shape=10))
         pm.Poisson("y", mean[perm], observed=rng.poisson(np.exp(X @ beta))[pairing])
-        drawn = pm.sample(100, tune=200, chains=2, random_seed=1, **QUIET)["posterior"]["beta"]
+        step = pm.NUTS([model["beta"]]) if own_nuts else None
+        trace = pm.sample(100, tune=200, chains=2, step=step, random_seed=1, **QUIET)
+    drawn = trace["posterior"]["beta"]
     assert np.linalg.norm(drawn.mean("draw") - beta, axis=1).max() < 0.04 * 3
 
 
-def test_chains_start_apart_unless_values_are_given(line):
-    def first_points(**initvals):
-        model, points = line["model"], []
-        start = model.initial_point() | initvals
-        step = pms.PermutationStep(model=model, initial_point=start)
-        for seed in range(20):
-            step.reset_tuning()
-            step.rng = np.random.default_rng(seed)
-            points.append(step.step(start)[0]["slope"])
-        return np.array(points)
+def first_draws(model, step, **options):
+    """The slope after each chain's first tuning draw."""
+    options = QUIET | {"model": model, "random_seed": 1, "discard_tuned_samples": False} | options
+    return pm.sample(1, tune=1, step=step, **options)["warmup_posterior"]["slope"].values[:, 0]
 
-    assert first_points().std() > 0.8 * line["trace"]["posterior"]["slope"].std()
-    assert (first_points(slope=np.array(-2.0)) == -2).all()
+
+@pytest.mark.filterwarnings("ignore:More chains")
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_chains_start_apart_unless_values_are_given(line, by_hand):
+    model, posterior = line["model"], line["trace"]["posterior"]["slope"]
+    step = pms.PermutationStep(model=model) if by_hand else None
+    found = first_draws(model, step, chains=20)
+    assert abs(found - float(posterior.mean())).max() < 1
+    assert found.std() > 0.8 * posterior.std()
+    assert (first_draws(model, step, chains=2, initvals={"slope": -20.0}) < 0).all()
+    if "fork" in get_all_start_methods():  # the step has now been used in this process
+        again = first_draws(model, step, chains=2, cores=2, mp_ctx="fork")
+        np.testing.assert_allclose(again, found[:2])
+
+
+class Constant(BlockedStep):
+    """A user's step, which knows better than the model's flat prior."""
+
+    def __init__(self, vars, **kwargs):
+        self.vars, self.stats_dtypes = vars, [{}]
+
+    def step(self, point):
+        return point, [{}]
+
+    sampling_state = None
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_variable_of_the_users_own_step_is_left_alone(by_hand):
+    x, y, _ = shuffled_line(200)
+    with pm.Model() as model:
+        shift, slope = pm.Flat("shift"), pm.Flat("slope")
+        perm = pms.HammingPermutation("perm", 200, mismatch_rate=0.2)
+        pm.Normal("y", (shift + slope * x)[perm], observed=y + 0.5)
+        options = QUIET | {"tune": 100, "chains": 1, "random_seed": 1}
+        steps = [pms.PermutationStep()] * by_hand
+        assert pm.sample(100, step=steps, **options)["posterior"]["shift"].mean() > 0.3
+        steps = [Constant([model.rvs_to_values[shift]]), *steps]
+        posterior = pm.sample(100, step=steps, **options)["posterior"]
+    assert (posterior["shift"] == 0).all()
+    assert posterior["slope"].mean() == pytest.approx(3, abs=0.4)
 
 
 def test_a_weak_slope_on_a_full_shuffle_stays_uncertain():

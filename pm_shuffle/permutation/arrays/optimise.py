@@ -83,6 +83,7 @@ def whiten(
     return root, len(x) == 0
 
 
+@np.errstate(all="ignore")
 def _bend(function: Smooth, x: np.ndarray, axis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The axis at a length of about one standard error, and the gradient's fall along it."""
     length, short, long = 1.0, 0.0, np.inf
