@@ -100,7 +100,7 @@ def as_groups(result: Any) -> dict[str, xr.Dataset]:
     """The groups of a trace or of an MCEM fit."""
     if hasattr(result, "to_inferencedata"):  # a ZarrTrace
         result = result.to_inferencedata()
-    groups = groups_of(result.to_inference_data() if hasattr(result, "pairing_groups") else result)
+    groups = result.groups() if hasattr(result, "pairing_groups") else groups_of(result)
     if "posterior" not in groups:
         raise ValueError("The trace has no posterior.")
     if (stats := groups.get("sample_stats")) is not None:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, special
+from scipy.sparse import csgraph
 
 import pm_shuffle as pms
 from tests.permutation.priors import (
@@ -210,3 +211,18 @@ def test_bad_input_is_named(build, message):
     with pm.Model(coords={"three": range(3)}) as model, pytest.raises(ValueError, match=message):
         build()
     assert "p" not in model.named_vars
+
+
+@pytest.mark.parametrize("hub", ["row", "column"])
+def test_a_hub_or_ties_do_not_make_a_matchings_start_quadratic(hub):
+    """The best start would take minutes here. This one is valid, and nearly as good."""
+    n, rng = 100_000, np.random.default_rng(0)
+    rows = np.repeat(np.arange(n), 4)
+    columns = np.column_stack([np.zeros(n, int), rng.integers(n, size=(n, 3))]).ravel()
+    table = sparse.csr_array((np.ones(4 * n), (rows, columns)), (n, n)).minimum(1)
+    table = table.T.tocsr() if hub == "row" else table
+    start = pms.Matching.dist(table).owner.op.structure.reference
+    linked = np.flatnonzero(start < n)
+    assert len(set(start[linked])) == len(linked)
+    assert table[linked, start[linked]].all()
+    assert len(linked) > 0.97 * (csgraph.maximum_bipartite_matching(table) >= 0).sum()

@@ -8,6 +8,8 @@ from scipy.sparse import csgraph
 
 from pm_shuffle.permutation.arrays.kernels import compiled
 
+_SEARCH, _ALL_SEARCHES = 200, 1e7  # entries: for each row, and to share among the rows
+
 
 def entry_rows(table: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
@@ -43,18 +45,29 @@ def best_partial(gains: sparse.csr_array) -> np.ndarray:
     return _solve(gains, 0.0)
 
 
-def _solve(gains: sparse.csr_array, without: float) -> np.ndarray:
+def good_partial(gains: sparse.csr_array) -> np.ndarray:
+    """`best_partial` in linear time. Ties and hubs in a large table may leave it short of best."""
+    return _solve(gains, 0.0, _SEARCH + _ALL_SEARCHES / gains.shape[0])
+
+
+def _solve(gains: sparse.csr_array, without: float, budget: float = np.inf) -> np.ndarray:
     indptr, columns = gains.indptr.astype(np.int64), gains.indices.astype(np.int32, copy=False)
-    return _augment(indptr, columns, gains.data.astype(float), gains.shape[1], without)
+    return _augment(indptr, columns, gains.data.astype(float), gains.shape[1], without, budget)
 
 
 @compiled
 def _augment(
-    indptr: np.ndarray, columns: np.ndarray, gains: np.ndarray, width: int, without: float
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    gains: np.ndarray,
+    width: int,
+    without: float,
+    budget: float,
 ) -> np.ndarray:
     """Shortest augmenting paths. SciPy's sparse solver takes time quadratic in the rows.
 
     Each row holds the column that gains it most net of the prices, or else gains `without`.
+    A row's search ends before it has looked at more than `budget` entries of other rows.
     """
     n = len(indptr) - 1
     pairing, profit = np.full(n, -1, np.int32), np.zeros(n)
@@ -63,7 +76,7 @@ def _augment(
     settled, touched = np.zeros(width, np.bool_), np.empty(width, np.int32)
     for start in range(n):
         heap, count = [(0.0, 0)][:0], 0
-        row, base = start, 0.0
+        row, base, work = start, 0.0, 0
         best, last_row, last_column = np.inf, start, -1
         while True:
             if base + profit[row] - without < best:
@@ -85,7 +98,11 @@ def _augment(
             if not len(heap) or heap[0][0] >= best:
                 break
             base, column = heappop(heap)
-            settled[column], row = True, holder[column]
+            row = holder[column]
+            work += indptr[row + 1] - indptr[row]
+            if work > budget:
+                break
+            settled[column] = True
         for column in touched[:count]:
             if settled[column]:
                 price[column] += best - distance[column]

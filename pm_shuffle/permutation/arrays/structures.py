@@ -245,7 +245,7 @@ class PartialMatching(Structure):
         n, m = table.shape
         table = assignment.keep_entries(table, table.data > -np.inf)
         self.parts = assignment.components(table)
-        reference = assignment.best_partial(table)
+        reference = assignment.good_partial(table)
         none = sparse.csr_array((np.zeros(n), np.zeros(n, np.int32), np.arange(n + 1)))
         table = sparse.hstack([table, none], format="csr")
         scores = make_scores(
@@ -326,7 +326,7 @@ def _soft_reference(table: sparse.csr_array, scores: Scores) -> np.ndarray:
     """The best pairs of the table, then any others that it does not forbid."""
     n = table.shape[0]
     gains = sparse.csr_array((table.data - scores.outside, table.indices, table.indptr), (n, n))
-    pairing = assignment.complete(assignment.best_partial(gains), scores.block, scores.block)
+    pairing = assignment.complete(assignment.good_partial(gains), scores.block, scores.block)
     everyone = np.arange(n)
     for row in np.flatnonzero(pair_scores(scores, everyone, pairing) == -np.inf):
         traded = pair_scores(scores, np.full(n, row), pairing)
