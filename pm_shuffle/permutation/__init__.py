@@ -1,28 +1,32 @@
 """Shuffled data: priors on the pairing of two files, and their samplers."""
 
-from pm_shuffle.permutation.comparison import compute_log_likelihood
-from pm_shuffle.permutation.diagnostics import Diagnosis, diagnose
-from pm_shuffle.permutation.distributions import (
-    BandedPermutation,
-    BlockPermutation,
-    HammingPermutation,
-    Matching,
-    Permutation,
-)
+from pm_shuffle.permutation.checks.comparison import compute_log_likelihood
+from pm_shuffle.permutation.checks.diagnostics import Diagnosis, diagnose
+from pm_shuffle.permutation.checks.misfit import MisfitCheck, check_misfit
 from pm_shuffle.permutation.em.fit import mcem
 from pm_shuffle.permutation.em.result import MCEMResult
-from pm_shuffle.permutation.hamming_rates import gamma_for_tail, mismatch_distribution
-from pm_shuffle.permutation.linker import LinkScores, link_scores, relink
-from pm_shuffle.permutation.misfit import MisfitCheck, check_misfit
+from pm_shuffle.permutation.mcmc.sampling import sample
+from pm_shuffle.permutation.mcmc.step import PermutationStep
 from pm_shuffle.permutation.plots import (
     plot_history,
     plot_links,
     plot_mismatch,
     plot_mismatch_count,
 )
-from pm_shuffle.permutation.results import best_match, match_probabilities, mismatch_probabilities
-from pm_shuffle.permutation.sampling import sample
-from pm_shuffle.permutation.step import PermutationStep
+from pm_shuffle.permutation.priors.distributions import (
+    BandedPermutation,
+    BlockPermutation,
+    HammingPermutation,
+    Matching,
+    Permutation,
+)
+from pm_shuffle.permutation.priors.hamming_rates import gamma_for_tail, mismatch_distribution
+from pm_shuffle.permutation.results.linker import LinkScores, link_scores, relink
+from pm_shuffle.permutation.results.links import (
+    best_match,
+    match_probabilities,
+    mismatch_probabilities,
+)
 
 __all__ = [
     "BandedPermutation",

@@ -12,8 +12,8 @@ from pytensor.tensor.random.type import RandomType
 from scipy import sparse
 
 from pm_shuffle.backend.frames import to_pandas
-from pm_shuffle.permutation.arrays.assignment import entry_rows, name_rows
-from pm_shuffle.permutation.arrays.scores import Scores, pair_scores
+from pm_shuffle.permutation.core.assignment import entry_rows, name_rows
+from pm_shuffle.permutation.core.scores import Scores, pair_scores
 
 MOST_DENSE_PAIRS = 25_000_000
 

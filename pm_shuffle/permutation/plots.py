@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays.assignment import entry_rows
+from pm_shuffle.permutation.core.assignment import entry_rows
 from pm_shuffle.permutation.em.result import MCEMResult
 from pm_shuffle.permutation.inputs import numbers
-from pm_shuffle.permutation.results import match_probabilities, mismatch_probabilities
-from pm_shuffle.permutation.traces import as_groups, pairing_draws
+from pm_shuffle.permutation.results.links import match_probabilities, mismatch_probabilities
+from pm_shuffle.permutation.results.traces import as_groups, pairing_draws
 
 _PIXELS, _MOST_POINTS, _MOST_LINES = 200, 5000, 10
 

@@ -1,4 +1,4 @@
-"""The E-step: a chain of pairings that persists, and the complete-data scores along it."""
+"""The E-step: a chain of pairings that persists, and the complete-data gradients along it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays import optimise
-from pm_shuffle.permutation.arrays.store import PairingStore
-from pm_shuffle.permutation.arrays.sweep import Sweeper
-from pm_shuffle.permutation.graph.compiled import CompiledModel
-from pm_shuffle.permutation.graph.objective import Slice
 from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.model import optimise
+from pm_shuffle.permutation.model.compiled import CompiledModel
+from pm_shuffle.permutation.model.objective import Slice
+from pm_shuffle.permutation.moves.sweep import Sweeper
+from pm_shuffle.permutation.results.store import PairingStore
 
 _MOST_STORED = 4000
 TWO_LANES = 30_000  # rows, from which a sweep is worth a thread
@@ -60,13 +60,13 @@ class Chain:
             x.name: PairingStore(x.structure.reference) for x in self.conditionals.values()
         }
 
-    def scores(self, x: np.ndarray, burn: int, draws: int, keep: bool = False) -> np.ndarray:
+    def gradients(self, x: np.ndarray, burn: int, draws: int, keep: bool = False) -> np.ndarray:
         """The gradient of the complete-data objective at `draws` pairings, or one more."""
         count = len(self.lanes)
         return np.concatenate(self._run([x] * count, burn, -(-draws // count), keep))
 
     def visit(self, places: Sequence[np.ndarray], burn: int, draws: int) -> np.ndarray:
-        """The mean score at each of an even number of places. The chain returns from each."""
+        """The mean gradient at each of an even number of places. The chain returns from each."""
         found, count = [], len(self.lanes)
         for start in range(0, len(places), count):
             with self.excursion():
@@ -82,7 +82,7 @@ class Chain:
             lane.point |= home
 
     def _run(self, places: Sequence[np.ndarray], burn: int, draws: int, keep: bool) -> np.ndarray:
-        """The scores of each lane at its place. Only the sweeps run in threads."""
+        """The gradients of each lane at its place. Only the sweeps run in threads."""
         scored = []
         for lane, x in zip(self.lanes, places, strict=True):
             lane.point |= self.parameters.layout.unpack(x)

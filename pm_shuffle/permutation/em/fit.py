@@ -13,20 +13,20 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.util import get_random_generator
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from pm_shuffle.permutation.arrays.sweep import Sweeper, move_names
-from pm_shuffle.permutation.em import iterations
 from pm_shuffle.permutation.em.agreement import disputed_entries, weak_entries
+from pm_shuffle.permutation.em.baselines import plain
 from pm_shuffle.permutation.em.expectation import Chain
-from pm_shuffle.permutation.em.iterations import Iteration
+from pm_shuffle.permutation.em.iterations import Iteration, accelerated
 from pm_shuffle.permutation.em.refusals import refuse_unsuitable
 from pm_shuffle.permutation.em.result import MCEMResult, flatten
-from pm_shuffle.permutation.graph.compiled import CompiledModel, compile_model
-from pm_shuffle.permutation.graph.objective import Layout
-from pm_shuffle.permutation.graph.scales import Scales
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.inputs import check_pairings, whole_number
-from pm_shuffle.permutation.start import check_start, find_start
-from pm_shuffle.permutation.traces import prior_facts
+from pm_shuffle.permutation.model.compiled import CompiledModel, compile_model
+from pm_shuffle.permutation.model.objective import Layout
+from pm_shuffle.permutation.model.scales import Scales
+from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
+from pm_shuffle.permutation.results.traces import prior_facts
+from pm_shuffle.permutation.start.stages import check_start, find_start
 
 METHODS = ("mcem", "talk", "uniform", "joint")
 _STEP = 1e-3  # of the delta method, in standard errors
@@ -96,7 +96,11 @@ def mcem(
         def run(label: str) -> tuple[Chain, list[Iteration]]:
             progress.update(task, description=f"{label}searching for the main mode")
             chain, done = _start_chain(compiled, point, given, method, rng), []
-            for last in islice(iterations.iterate(chain, method, tolerance), max_iterations):
+            x = chain.parameters.layout.pack(chain.point)
+            if method == "mcem":
+                chain.add_twin()
+            loop = accelerated(chain, x, tolerance) if method == "mcem" else plain(chain, x, method)
+            for last in islice(loop, max_iterations):
                 done.append(last)
                 progress.update(task, description=f"{label}iteration {len(done)}, {last}")
                 if last.converged:
@@ -106,8 +110,8 @@ def mcem(
         chain, done = run("")
         problem = f" in {len(done)} iterations: {done[-1]}" if not done[-1].converged else ""
         # A bounded parameter may be weak at its bound alone, where all runs agree.
-        plain = [x.name for x in model.free_RVs if x.name in chain.parameters.layout.places]
-        if not problem and method == "mcem" and (weak := weak_entries(chain, done[-1], plain)):
+        unbounded = [x.name for x in model.free_RVs if x.name in chain.parameters.layout.places]
+        if not problem and method == "mcem" and (weak := weak_entries(chain, done[-1], unbounded)):
             second = run("second run, ")[1][-1]
             for k in disputed_entries(weak, done[-1], second)[:1]:
                 problem = (

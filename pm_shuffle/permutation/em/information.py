@@ -1,8 +1,8 @@
 """The observed information, which gives both Newton's steps and the standard errors.
 
-By Louis's identity it is the complete information less the covariance of the scores. Where most
+By Louis's identity it is the complete information less the covariance of the gradients. Where most
 information is missing that difference drowns in Monte Carlo error, so along those directions it
-is measured directly, as the slope of the mean score between two distant points. Where those
+is measured directly, as the slope of the mean gradient between two distant points. Where those
 directions are many and the file is small, it is read from the spread of a random walk instead.
 """
 
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.permutation.arrays import optimise
 from pm_shuffle.permutation.em.expectation import Chain
+from pm_shuffle.permutation.model import optimise
 
 _STEP_PER_ROW = 0.15  # the longest probe, in standard deviations of one row's information
 _FEW, _WALK = 5, 3000  # directions, and sweeps
@@ -35,19 +35,19 @@ class Information(NamedTuple):
     reach: np.ndarray  # how far along each it holds
     floor: float  # smaller values of `observed` may be noise, and would give wild steps
     unprobed: np.ndarray  # columns: the directions that rest on Louis's identity
-    missing: np.ndarray  # the variance of the scores along those
+    missing: np.ndarray  # the variance of the gradients along those
     is_peak: bool  # of the complete-data objective
 
-    def newton(self, scores: np.ndarray) -> np.ndarray:
+    def newton(self, gradients: np.ndarray) -> np.ndarray:
         """Steps along the basis."""
-        return scores @ self.basis / np.maximum(self.observed, self.floor)
+        return gradients @ self.basis / np.maximum(self.observed, self.floor)
 
     def distance(self, first: np.ndarray, second: np.ndarray) -> float:
         """As a share of the reach."""
         return float(abs(optimise.coordinates(self.basis, first - second) / self.reach).max())
 
     def covariance(self, deviations: np.ndarray) -> np.ndarray:
-        """The inverse along the basis, given all the scores so far. NaN if this is no maximum.
+        """The inverse along the basis, given all the gradients so far. NaN if this is no maximum.
 
         The directions left unprobed are those that looked best, partly by chance. Without the
         later draws, their standard errors would be too small.
@@ -70,10 +70,10 @@ def correlation_time(series: np.ndarray) -> np.ndarray:
     return np.maximum(2 * (pairs * np.cumprod(pairs > 0, axis=0)).sum(axis=0) - 1, 1.0)
 
 
-def deviations_of(scores: np.ndarray) -> np.ndarray:
+def deviations_of(gradients: np.ndarray) -> np.ndarray:
     """From their mean, widened for what the mean of a short chain takes from them."""
-    lost = min(float(correlation_time(scores).mean()) / len(scores), 0.25)
-    return (scores - scores.mean(axis=0)) / math.sqrt(1 - lost)
+    lost = min(float(correlation_time(gradients).mean()) / len(gradients), 0.25)
+    return (gradients - gradients.mean(axis=0)) / math.sqrt(1 - lost)
 
 
 def linear_share(
@@ -96,16 +96,16 @@ def _reach(chain: Chain, observed: np.ndarray) -> np.ndarray:
 
 
 def measure(
-    chain: Chain, x: np.ndarray, scores: np.ndarray, precision: float, last: Information | None
+    chain: Chain, x: np.ndarray, gradients: np.ndarray, precision: float, last: Information | None
 ) -> Information:
-    """From the scores' deviations, to a relative error of `precision` in each direction."""
+    """From the gradients' deviations, to a relative error of `precision` in each direction."""
     objective = chain.stored_objective(most=min(max(1, 10_000 // chain.rows), 200))
     root, is_peak = optimise.whiten(objective, x, last and last.basis)
-    white = scores @ root
-    missing, directions = np.linalg.eigh(white.T @ white / len(scores))
+    white = gradients @ root
+    missing, directions = np.linalg.eigh(white.T @ white / len(gradients))
     basis, missing = root @ directions, missing.clip(0)
-    times, reach = correlation_time(scores @ basis), _reach(chain, 1 - missing)
-    errors = missing * np.sqrt(2 * times / len(scores)) / np.maximum(1 - missing, 1e-9)
+    times, reach = correlation_time(gradients @ basis), _reach(chain, 1 - missing)
+    errors = missing * np.sqrt(2 * times / len(gradients)) / np.maximum(1 - missing, 1e-9)
     probes = []
     for k in np.flatnonzero(errors > 1.5 * precision).tolist():
         length = reach[k] * linear_share(chain.objective(), x, reach[k] * basis[:, k], basis)
@@ -113,8 +113,10 @@ def measure(
         # What is left of the last pairing must fade well below the information that remains.
         burn = math.ceil(time / 2 * math.log(1 / (left * precision))) + 1
         draws = math.ceil(min(missing[k], 1) * time / 2 / (length * left * precision) ** 2)
-        draws = min(draws, len(scores))
-        if 4 * draws * length**2 > len(scores) or missing[k] > 0.9:  # else too short to do better
+        draws = min(draws, len(gradients))
+        if (
+            4 * draws * length**2 > len(gradients) or missing[k] > 0.9
+        ):  # else too short to do better
             probes.append(_Probe(k, length, burn, draws))
     cost = 2 * sum(each.burn + each.draws for each in probes)
     left_alone = ~np.isin(np.arange(len(x)), [each.direction for each in probes])
@@ -146,6 +148,6 @@ def _from_walk(chain: Chain, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
     path = np.zeros((max(_WALK, 20 * len(x)), len(x)))
     with chain.excursion():
         for t in range(1, len(path)):
-            score = np.nan_to_num(chain.scores(x + basis @ path[t - 1], 0, 1)[0] @ basis)
-            path[t] = path[t - 1] + score.clip(-5, 5) + chain.rng.normal(size=len(x))
+            gradient = np.nan_to_num(chain.gradients(x + basis @ path[t - 1], 0, 1)[0] @ basis)
+            path[t] = path[t - 1] + gradient.clip(-5, 5) + chain.rng.normal(size=len(x))
     return np.linalg.inv(np.cov(path[100:], rowvar=False))

@@ -1,4 +1,4 @@
-"""The EM loops: ours, and the plain ones that it is compared with."""
+"""The EM loop."""
 
 import math
 from collections.abc import Iterator
@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from pm_shuffle.permutation.arrays import optimise, pair_table
 from pm_shuffle.permutation.em import information
 from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.information import Information, correlation_time
+from pm_shuffle.permutation.model import optimise
 
-_MOST_FAILURES = 3
-_NEAR = 0.3  # of the information's reach
+_MOST_FAILURES, _LEAST_DAMPING, _MOSTLY_OBSERVED = 3, 0.2, 0.7
+_ROWS_A_STEP, _FINE_ROWS, _FINE_DRAWS = 6e5, 2e6, 8000  # to draw: at least, and for the fine goal
+_NEAR, _LOST = 0.3, 2.0  # of the information's reach
 _FINE, _COARSE = 0.03, 0.3  # default tolerances: while draws are cheap, and at any cost
 
 
@@ -29,12 +30,12 @@ class Iteration(NamedTuple):
         return f"step {self.step:.2f}, Monte Carlo error {self.error:.2f} standard errors"
 
 
-def iterate(chain: Chain, method: str, tolerance: float | None) -> Iterator[Iteration]:
-    x = chain.parameters.layout.pack(chain.point)
-    if method != "mcem":
-        return plain(chain, x, method, draws=20)
-    chain.add_twin()
-    return accelerated(chain, x, tolerance)
+class _Step(NamedTuple):
+    size: float  # the largest, in standard errors
+    settled: bool  # no larger than chance explains
+    linear: bool
+    variance: float  # that one draw would give a parameter
+    correlation_time: float
 
 
 class _Estimate:
@@ -61,6 +62,25 @@ class _Estimate:
             return covariance * np.nan
         return self.known.basis @ np.linalg.cholesky(covariance)
 
+    def step(
+        self,
+        objective: optimise.Smooth,
+        x: np.ndarray,
+        gradients: np.ndarray,
+        precision: float,
+        goal: float,
+    ) -> _Step:
+        """Choose the next move of x, and leave it in `last`."""
+        steps = self.known.newton(gradients) * self.unit
+        step, times = steps.mean(axis=0), correlation_time(steps)
+        per_draw = steps.var(axis=0) * times + 1e-12
+        noise = per_draw / len(steps) + (precision * step) ** 2
+        linear = information.linear_share(objective, x, self.axes @ step / 2, self.known.basis)
+        settled = self.agrees(step, noise, goal) and (linear == 1 or abs(step).max() < goal)
+        step *= self.average(noise) if settled else self.restart(step, noise, linear)
+        self.last, size = self.axes @ step, float(abs(step).max())
+        return _Step(size, bool(settled), linear == 1, self.by_parameter(per_draw), times.max())
+
     def agrees(self, step: np.ndarray, noise: np.ndarray, goal: float) -> bool:
         surprise = (step**2 / (noise + self.variance + goal**2 / 4)).sum()
         return bool(surprise < stats.chi2.isf(0.005, len(step)) and abs(step).max() < 1.5)
@@ -80,102 +100,81 @@ class _Estimate:
         return share
 
 
+class _Effort:
+    """How many pairings the next E-step draws, and how precise the result must be."""
+
+    def __init__(self, rows: int, size: int, tolerance: float | None) -> None:
+        self.least = max(int(np.clip(_ROWS_A_STEP / rows, 30, 1000)), 3 * size)
+        self.draws, self.burn, self.tolerance = self.least, 4, tolerance
+        self.precision = min(0.1, 0.5 / math.sqrt(size))  # errors in many directions add up
+        self.budget = 0.0 if tolerance else min(_FINE_ROWS / rows, _FINE_DRAWS)
+        self.failures = 0
+
+    def spend(self, draws: int) -> float:
+        """Return the Monte Carlo error that can still be afforded."""
+        self.draws, self.budget = draws, self.budget - draws
+        return self.tolerance or (_FINE if self.budget > 0 else _COARSE)
+
+    def after_settling(self, needed: float, far: bool) -> None:
+        needed = min(needed, self.budget) if self.budget > 0 else needed
+        least = self.least if far else self.least / 2
+        self.draws, self.burn = int(np.clip(needed, least, 10 * self.least)), 0
+
+    def after_moving(self, correlation_time: float) -> None:
+        self.draws = min(max(self.draws * 5 // 4, self.least), 10 * self.least)
+        self.burn = math.ceil(1.5 * correlation_time)
+
+    def after_failure(self) -> None:
+        self.draws, self.precision = 2 * self.least, 0.7 * self.precision
+        self.failures += 1
+
+
 def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterator[Iteration]:
-    """Newton's method on the expected complete-data score, whose zero is EM's fixed point.
+    """Newton's method on the expected complete-data gradient, whose zero is EM's fixed point.
 
     Once steps are no larger than their Monte Carlo error, iterations are averaged until that
     error is below `tolerance`.
     """
-    least = max(int(np.clip(6e5 / chain.rows, 30, 1000)), 3 * len(x))
-    precision = min(0.1, 0.5 / math.sqrt(len(x)))  # errors in many directions add up
-    budget = 0.0 if tolerance else min(2e6 / chain.rows, 8000)  # draws left for the fine goal
-    estimate, stale, arrived = None, True, False
-    draws, burn, failures = least, 4, 0
-    batches: list[tuple[np.ndarray, np.ndarray]] = []  # x, and the scores' deviations there
-    while failures < _MOST_FAILURES:
-        scores = _expect(chain, x, burn, draws)
+    effort, estimate, known = _Effort(chain.rows, len(x), tolerance), None, None
+    stale, arrived = True, False
+    batches: list[tuple[np.ndarray, np.ndarray]] = []  # x, and the gradients' deviations there
+    while effort.failures < _MOST_FAILURES:
+        gradients = _expect(chain, x, effort.burn, effort.draws)
         if estimate:
             batches = [each for each in batches if estimate.known.distance(each[0], x) < _NEAR]
-        batches.append((x, information.deviations_of(scores)))
+        batches.append((x, information.deviations_of(gradients)))
         pooled = np.concatenate([each[1] for each in batches])
-        if estimate is None or stale or estimate.known.distance(estimate.known.x, x) > 2:
-            last = estimate.last if estimate else np.zeros(len(x))
-            known = information.measure(chain, x, pooled, precision, estimate and estimate.known)
-            estimate = _Estimate(known, last)
-        known, draws = estimate.known, len(scores)
-        budget -= draws
-        goal = tolerance or (_FINE if budget > 0 else _COARSE)
-        steps = known.newton(scores) * estimate.unit
-        step, times = steps.mean(axis=0), correlation_time(steps)
-        per_draw = steps.var(axis=0) * times + 1e-12
-        noise = per_draw / draws + (precision * step) ** 2
-        linear = information.linear_share(
-            chain.objective(), x, estimate.axes @ step / 2, known.basis
-        )
-        settled = estimate.agrees(step, noise, goal) and (linear == 1 or abs(step).max() < goal)
-        step *= estimate.average(noise) if settled else estimate.restart(step, noise, linear)
-        estimate.last = estimate.axes @ step
+        if estimate is None or stale or estimate.known.distance(estimate.known.x, x) > _LOST:
+            known = information.measure(chain, x, pooled, effort.precision, known)
+            estimate = _Estimate(known, estimate.last if estimate else np.zeros(len(x)))
+        goal, known = effort.spend(len(gradients)), estimate.known
+        step = estimate.step(chain.objective(), x, gradients, effort.precision, goal)
         x = x + estimate.last
 
         error, root = estimate.by_parameter(estimate.variance) ** 0.5, estimate.root(pooled)
         is_maximum = bool(np.isfinite(root).all())
         # Standard errors should come from near the estimate. Once is enough to get there.
-        far = settled and not arrived and known.distance(known.x, x) > _NEAR
-        arrived = arrived or settled
-        converged = settled and not far and error <= goal and is_maximum
-        yield Iteration(x, draws, float(abs(step).max()), error, converged, root)
+        far = step.settled and not arrived and known.distance(known.x, x) > _NEAR
+        arrived = arrived or step.settled
+        converged = step.settled and not far and error <= goal and is_maximum
+        yield Iteration(x, len(gradients), step.size, error, converged, root)
 
-        if settled:
-            more = estimate.by_parameter(per_draw) * (1.1 / goal**2 - 1 / error**2)
-            more = min(more, budget) if budget > 0 else more
-            draws, burn = int(np.clip(more, least if far else least / 2, 10 * least)), 0
+        if step.settled:
+            effort.after_settling(step.variance * (1.1 / goal**2 - 1 / error**2), far)
         else:
-            draws, burn = min(max(draws * 5 // 4, least), 10 * least), math.ceil(1.5 * times.max())
+            effort.after_moving(step.correlation_time)
         # With little missing, measuring again is cheap.
-        stale = far or (linear < 1 and known.observed.min() > 0.7)
+        stale = far or (not step.linear and known.observed.min() > _MOSTLY_OBSERVED)
         # By chance the information can come out too small, or else this is no maximum.
-        if (settled and not is_maximum) or estimate.damping < 0.2:
-            stale, precision, failures, draws = True, precision * 0.7, failures + 1, 2 * least
+        if (step.settled and not is_maximum) or estimate.damping < _LEAST_DAMPING:
+            stale = True
+            effort.after_failure()
 
 
 def _expect(chain: Chain, x: np.ndarray, burn: int, draws: int) -> np.ndarray:
     if burn:  # x has moved
         chain.forget_draws()
-    scores = chain.scores(x, burn, draws, keep=True)
-    if not np.isfinite(scores).all():
+    gradients = chain.gradients(x, burn, draws, keep=True)
+    if not np.isfinite(gradients).all():
         raise ValueError("The gradient of the model's logp is not finite. Try other `initvals`.")
-    return scores
-
-
-def plain(chain: Chain, x: np.ndarray, method: str, draws: int) -> Iterator[Iteration]:
-    """Plain EM steps, which stop when ten of them go nowhere. "joint" maximises the pairing too."""
-    [(name, conditional)] = chain.conditionals.items()
-    assert conditional.scorer is not None
-    prior, path, root = conditional.structure.scores, [x], None
-    while True:
-        chain.point |= chain.parameters.layout.unpack(x)
-        chain.forget_draws()
-        likelihood, gamma = conditional.scorer(chain.point)
-        gamma *= method == "talk"
-        pairing, sweeper = chain.point[name], chain.sweepers[name]
-        if method != "uniform":
-            table = pair_table.pair_table(prior, gamma, f'`method="{method}"`')
-            weights = pair_table.posterior_weights(table, likelihood)
-            pairing = pair_table.best_pairing(table, weights, prior.unmatched)
-        count = 1 if method == "joint" else draws
-        for t in range(-count // 2 * (method != "joint"), count):
-            if method != "joint":
-                pairing = sweeper.sweep(pairing, gamma, likelihood, chain.rng, t < 0).pairing
-            if t >= 0:
-                chain.stores[name].append(pairing)
-        chain.point[name] = pairing
-
-        objective = chain.stored_objective(count)
-        root = optimise.whiten(chain.objective(), x, root)[0]
-        x = optimise.maximise(objective, x, root, 20, 1e-6)
-        path.append(x)
-        steps = optimise.coordinates(root, np.diff(path[-11:], axis=0).T)
-        error = 0.0 if method == "joint" else float(steps.std(axis=1).max())
-        drift = abs(steps[:, -1] if method == "joint" else steps.mean(axis=1)).max()
-        converged = bool(drift <= 1e-3 + error / 2) and (method == "joint" or len(path) > 10)
-        yield Iteration(x, count, float(abs(steps[:, -1]).max()), error, converged, root * np.nan)
+    return gradients

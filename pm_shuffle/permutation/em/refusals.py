@@ -18,8 +18,8 @@ from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
 from pm_shuffle.backend.compat import GATHERS
-from pm_shuffle.permutation.graph.compiled import CompiledModel, free_pairings
 from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.model.compiled import CompiledModel, free_pairings
 
 MOST_PARAMETERS = 1000
 _ADVICE = "Use pm.sample, which integrates over them."

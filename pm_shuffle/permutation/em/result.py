@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from pm_shuffle.backend.compat import from_groups
-from pm_shuffle.permutation.arrays.store import PairingStore
-from pm_shuffle.permutation.traces import stored_variable
+from pm_shuffle.permutation.results.store import PairingStore
+from pm_shuffle.permutation.results.traces import stored_variable
 
 
 @dataclass(repr=False, eq=False)

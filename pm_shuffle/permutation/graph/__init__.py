@@ -1,1 +1,1 @@
-"""The PyTensor layer: Ops, and the analysis that reads a pair score from a model."""
+"""PyTensor: the priors' Ops, and the analysis that finds the likelihood of a pair."""

@@ -15,10 +15,10 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pm_shuffle.backend.compat import numba_core_rv_funcify, numba_njit
 from pm_shuffle.backend.kernel_op import KernelOp
-from pm_shuffle.permutation.arrays.scores import Scores, score_totals
-from pm_shuffle.permutation.arrays.structures import Structure
+from pm_shuffle.permutation.core.scores import Scores, score_totals
 from pm_shuffle.permutation.graph.gathers import mark_pairing
 from pm_shuffle.permutation.graph.pairing_type import PairingType
+from pm_shuffle.permutation.structures import Structure
 
 
 def fixed_tensor(value: Any) -> TensorVariable:

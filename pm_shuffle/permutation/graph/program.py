@@ -12,7 +12,7 @@ import pytensor.scalar as ps
 from pytensor.graph import Apply
 
 from pm_shuffle.backend.compat import compile_numba_function_src, numba_funcify_and_cache_key
-from pm_shuffle.permutation.arrays.likelihood import SIGNATURE
+from pm_shuffle.permutation.core.likelihood import SIGNATURE
 
 # Everything else goes through PyTensor's own Numba functions, which take longer to compile.
 _INFIX = {ps.Add: "+", ps.Mul: "*", ps.Sub: "-", ps.TrueDiv: "/"}

@@ -14,7 +14,7 @@ from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 from pytensor.link.numba import NumbaLinker
 from pytensor.tensor import TensorVariable
 
-from pm_shuffle.permutation.arrays.likelihood import Likelihood
+from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW, stored_as
 from pm_shuffle.permutation.graph.rules import row_sums
 from pm_shuffle.permutation.graph.tracing import Feature, Trace

@@ -1,1 +1,0 @@
-"""The layer that knows arrays alone: structures, normalisers and moves."""

@@ -1,0 +1,1 @@
+"""Convergence, misfit and the pointwise log-likelihood."""

@@ -1,0 +1,1 @@
+"""What every kernel reads: a prior's scores, a likelihood, and tables of pairs."""

@@ -1,0 +1,233 @@
+"""The step method that samples pairings."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pymc import Model, modelcontext
+from pymc.step_methods import STEP_METHODS
+from pymc.step_methods.compound import BlockedStep, Competence, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pytensor.tensor import TensorVariable
+
+from pm_shuffle.permutation.core import pair_table
+from pm_shuffle.permutation.graph.ops import pairing_op
+from pm_shuffle.permutation.graph.scorer import Point
+from pm_shuffle.permutation.mcmc.ownership import forget_offers, gradient_sampled, note_offer
+from pm_shuffle.permutation.mcmc.reflection import MOST_PARAMETERS, Reflection
+from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
+from pm_shuffle.permutation.model.conditional import Conditional, Sweep
+from pm_shuffle.permutation.model.objective import Slice
+from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
+from pm_shuffle.permutation.results.traces import prior_facts
+from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
+
+_log = logging.getLogger("pymc")
+LARGE = 50_000  # rows, from which stored pairings fill memory
+_CATCH_UP = 50  # draws in which the user's own steps can follow the pairings to their start
+_STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
+
+
+@dataclass
+class _Chain:
+    sweepers: dict[str, Sweeper]
+    still: dict[str, int]  # the draws since tuning, for each pairing that has yet to move
+    reflection: Reflection | None = None
+    wait: int = 0  # tuning draws for which the pairings stay put
+
+
+@dataclass_state
+class _State(StepMethodState):
+    tune: bool
+    chain: _Chain | None
+
+
+class PermutationStep(BlockedStep):
+    """Samples pairings from their law given the rest of the model. `pm.sample` assigns it.
+
+    It reads each pair's likelihood from the model. A chain's first tuning draw also searches for
+    the main mode, and moves the variables that PyMC assigned to NUTS there, but for those with
+    initial values. Later draws over-relax them by an exact Metropolis move.
+
+    For a pairing named `perm`, each draw has the statistics `perm_mismatches` (rows out of place
+    or, in a `Matching`, unmatched), `perm_acceptance`, `perm_moved` (the share of rows that
+    changed partner) and `perm_loglik`.
+
+    Parameters
+    ----------
+    vars : list of variables, optional
+        By default, all of the model's pairings.
+    moves : "informed", "blind" or list of names
+        "blind" swaps rows drawn uniformly, as Wang, Ben-David and Slawski do. It is a baseline.
+    start : bool
+        Whether to search for the main mode and to over-relax. If not, only the pairings change.
+    model : pm.Model, optional
+
+    Examples
+    --------
+    >>> import pymc as pm, pm_shuffle as pms
+    >>> with pm.Model():
+    ...     perm = pms.HammingPermutation("perm", 10, mismatch_rate=0.2)
+    ...     step = PermutationStep([perm], moves="blind")
+    """
+
+    name = "permutation"
+    _state_class = _State
+
+    def __init__(
+        self,
+        vars: Sequence[TensorVariable] | None = None,
+        *,
+        moves: str | Sequence[str] = "informed",
+        start: bool = True,
+        model: Model | None = None,
+        initial_point: Point | None = None,
+        compile_kwargs: dict | None = None,
+        blocked: bool = True,
+        rng: Any = None,
+        memory_warning: bool = True,
+    ) -> None:
+        self.model = model = modelcontext(model)
+        self.vars = get_value_vars_from_user_vars(
+            free_pairings(model) if vars is None else vars, model
+        )
+        for value in self.vars:
+            if not pairing_op(model.values_to_rvs[value]):
+                raise ValueError(f"`{value.name}` is not a permutation or a matching.")
+        if not self.vars:
+            raise ValueError("The model has no permutation or matching to sample.")
+        self.moves, self.start, self.blocked = moves, start, blocked
+        self.rng, self.tune = get_random_generator(rng), True
+        self.in_sampler = False  # stepped by hand, it leaves the other variables alone
+        self.chain: _Chain | None = None
+        self.parameters: Slice | None = None
+        self.compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
+        self.stats_dtypes_shapes: dict[str, tuple[type, list]] = {}
+        for conditional in self._conditionals():
+            move_names(moves, conditional.structure.scores)
+            self._announce(conditional, memory_warning)
+            nothing = Sweep(conditional.structure.reference, 0.0, np.zeros(1))
+            for key, value in _statistics(conditional, nothing, nothing.pairing).items():
+                self.stats_dtypes_shapes[key] = (type(value), [])
+        self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
+        self.first_point = initial_point
+        if initial_point is None:  # built by hand, before PyMC assigns the other variables
+            forget_offers(model)
+        else:
+            check_start(self.compiled, initial_point)
+        if start and self.compiled.continuous:
+            _ = self.compiled.objective  # compiled here, so that each worker need not
+
+    def _conditionals(self) -> list[Conditional]:
+        return [self.compiled.conditionals[value.name] for value in self.vars]
+
+    @staticmethod
+    def _announce(conditional: Conditional, memory_warning: bool) -> None:
+        name, n = conditional.name, conditional.structure.n
+        conditional.say_if_slow()
+        if n >= LARGE and memory_warning:
+            _log.warning(
+                f"Each draw of `{name}` takes {4 * n / 1e6:.1f} MB: four chains of 1,000 + 1,000 "
+                f"draws need {48_000 * n / 1e9:.0f} GB, and checking each entry's convergence "
+                f"takes about {n / 20_000:.0f} minutes. pm_shuffle.sample takes the same "
+                "arguments, and avoids both."
+            )
+
+    @staticmethod
+    def competence(var: TensorVariable, has_grad: bool) -> Competence:
+        note_offer(var, has_grad)
+        return Competence.IDEAL if pairing_op(var) else Competence.INCOMPATIBLE
+
+    def set_rng(self, rng: np.random.Generator) -> None:
+        """A sampler begins each chain with this call, or with `setup_chain`."""
+        self.rng, self.in_sampler = rng, True
+        self.reset_tuning()
+
+    def setup_chain(self, rng: np.random.Generator, tune: int, draws: int) -> None:
+        self.set_rng(rng)
+
+    def reset_tuning(self) -> None:
+        self.tune, self.chain = True, None
+
+    def step(self, point: Point) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
+        point = self._begin_chain(point) if self.chain is None else dict(point)
+        assert self.chain is not None
+        stats: dict[str, Any] = {}
+        for conditional in self._conditionals():
+            name, before = conditional.name, point[conditional.name]
+            sweep = conditional.sweep(point, self.chain.sweepers[name], self.rng, self.tune)
+            if self.tune and self.chain.wait > 0:
+                sweep = sweep._replace(pairing=before.copy())
+            point[name] = sweep.pairing
+            stats |= _statistics(conditional, sweep, before)
+            if not self.tune and name in self.chain.still:
+                self.chain.still[name] += 1
+                if stats[f"{name}_moved"]:
+                    del self.chain.still[name]
+                elif self.chain.still[name] == _STILL_DRAWS:
+                    _report_if_stuck(conditional, point)
+        self.chain.wait -= 1
+        if self.chain.reflection and self.parameters:
+            point = dict(self.chain.reflection(self.parameters, point, self.rng, self.tune))
+        return point, [stats]
+
+    def _begin_chain(self, point: Point) -> dict[str, np.ndarray]:
+        if not self.compiled.describes(self.model):
+            self.compiled = compile_model(self.model, self.compiled.mode)
+        check_start(self.compiled, point)
+        sweepers = {
+            each.name: Sweeper(each.structure.scores, move_names(self.moves, each.structure.scores))
+            for each in self._conditionals()
+        }
+        self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
+        if not (self.start and self.tune and self.in_sampler):
+            return dict(point)
+        ours = gradient_sampled(self.model, type(self))
+        others = {value.name for value in self.compiled.continuous} - ours
+        if self.compiled.continuous and self.compiled.objective:
+            names = ours & (self.compiled.in_data | self.compiled.in_pairing_priors)
+            self.parameters = self.compiled.objective.over(names, point, jacobian=True)
+            if 0 < self.parameters.layout.size <= MOST_PARAMETERS:
+                self.chain.reflection = Reflection()
+        # NUTS may come before an automatic step, but never before one that was built by hand.
+        first = self.first_point or {name: point[name] for name in ours}
+        given = given_names(self.compiled, {**first, **{name: point[name] for name in sweepers}})
+        found = find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)
+        self.chain.wait = _CATCH_UP * bool((others - given) & self.compiled.in_data)
+        return found | {name: point[name] for name in others}
+
+
+def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> dict[str, Any]:
+    name, structure = conditional.name, conditional.structure
+    unmatched = structure.scores.unmatched
+    astray = sweep.pairing == unmatched if unmatched >= 0 else sweep.pairing != structure.identity
+    return {
+        f"{name}_mismatches": int(np.count_nonzero(astray)),
+        f"{name}_acceptance": float(sweep.acceptance),
+        f"{name}_moved": float(np.count_nonzero(sweep.pairing != before) / structure.n),
+        f"{name}_loglik": float(sweep.density.sum()),
+        **prior_facts(name, structure),
+    }
+
+
+def _report_if_stuck(conditional: Conditional, point: Point) -> None:
+    """Standing still is right if the posterior has no other likely pairing."""
+    scores = conditional.structure.scores
+    if conditional.scorer is None or pair_table.count_pairs(scores) > _PROBED_PAIRS:
+        return
+    likelihood, gamma = conditional.scorer(point)
+    table = pair_table.pair_table(scores, gamma, "The probe")
+    weights = pair_table.posterior_weights(table, likelihood)
+    odds = pair_table.best_rival(table, weights, point[conditional.name], scores.unmatched)
+    if odds > _CLOSE_RIVAL:
+        _log.warning(
+            f"A chain's `{conditional.name}` has not moved in {_STILL_DRAWS} draws, though another "
+            f"pairing has log odds {odds:.1f} against it. The chain is stuck, and its link "
+            "probabilities are too confident."
+        )
+
+
+STEP_METHODS.append(PermutationStep)

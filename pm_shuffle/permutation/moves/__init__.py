@@ -1,0 +1,1 @@
+"""The moves that leave a pairing's law unchanged, and their schedule."""

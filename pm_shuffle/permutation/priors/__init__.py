@@ -1,0 +1,1 @@
+"""The distributions that users put in a model."""

@@ -1,0 +1,1 @@
+"""Sums over pairings: normalisers, exact draws and messages."""

@@ -1,0 +1,182 @@
+from functools import cache
+from types import FunctionType
+
+import numba
+import numpy as np
+import pytest
+from numpy.random import default_rng
+
+import pm_shuffle as pms
+from pm_shuffle.permutation.core.kernels import inline
+from pm_shuffle.permutation.core.likelihood import FLAT, SIGNATURE, Likelihood
+from pm_shuffle.permutation.moves import cycle, loop, sweep
+from pm_shuffle.permutation.moves.batch import BATCH
+from pm_shuffle.permutation.moves.exchange import exchange
+from pm_shuffle.permutation.moves.sweep import Sweeper
+from pm_shuffle.permutation.structures import Hamming
+from tests.permutation.reference import FALSE_ALARM, invariance_p_value, log_weights
+from tests.permutation.small_priors import PRIORS, pairings_of
+
+
+@numba.cfunc(SIGNATURE)
+def _squared_error(y, x, bonus, rows, columns, found, count):
+    for t in range(count):
+        found[t] = -0.5 * (y[rows[t]] - x[columns[t]]) ** 2 + bonus[columns[t]]
+
+
+def moves_for(name):
+    if "matching" in name:
+        return ["proposed", "loops", "forced_loops"]
+    moves = ["proposed", "loops", "forced_loops", "blind"]
+    if name == "no swap connects":
+        return ["small_blocks", "loops", "forced_loops"]
+    moves += ["small_blocks"] * ("blocks" in name or "by block" in name or "safe" in name)
+    moves += ["windows"] * sweep.is_narrow_band(PRIORS[name][0]().owner.op.structure.scores)
+    return [*moves, "neighbours"] + ["cycles"] * ("hamming" in name)
+
+
+def set_up(name, moves, choices=0, bonus=0.0):
+    rng = np.random.default_rng(2)
+    prior, matrix = PRIORS[name][0](), PRIORS[name][1]
+    structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
+    y, x = (rng.normal(0, 0.6, size=(size, 1)) for size in matrix.shape)
+    # Every permutation uses column 2 once, so its bonus changes no probability.
+    likelihood = Likelihood(_squared_error.address, y, x, bonus * (np.arange(len(x)) == 2))
+    pairings = pairings_of(name)
+    sweeper = Sweeper(structure.scores, moves)
+    sweeper.repeats = 1  # many passes would hide a move behind its own equilibrium
+
+    def move(pairing, tune=False):
+        state = sweeper.sweep(pairing, gamma, likelihood, rng, tune)
+        return state.pairing
+
+    for _ in range(10):
+        move(structure.reference, tune=True)
+    sweeper.padded[:] = choices
+    return move, pairings, log_weights(pairings, matrix - 0.5 * (y - x.T) ** 2), rng
+
+
+@pytest.mark.parametrize(
+    ("name", "moves"),
+    [(name, [move]) for name in PRIORS for move in moves_for(name)]
+    + [(name, None) for name in PRIORS],
+    ids=str,
+)
+def test_a_move_keeps_the_posterior(name, moves):
+    assert invariance_p_value(*set_up(name, moves)) > FALSE_ALARM
+
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_default_moves_reach_every_likely_pairing(name):
+    move, pairings, logs, _ = set_up(name, None)
+    pairing, seen = pairings[np.argmax(logs)], set()
+    for _ in range(8000):
+        pairing = move(pairing)
+        seen.add(tuple(pairing))
+    likely = pairings[np.exp(logs - np.logaddexp.reduce(logs)) > 0.004]
+    assert len(likely) > 1
+    assert set(map(tuple, likely)) <= seen
+
+
+@pytest.mark.parametrize(
+    ("name", "moves", "bonus"),
+    [
+        ("band", ["windows"], 69.5),
+        ("band", None, 5000.0),
+        ("blocks", ["small_blocks"], 5000.0),
+        ("hard table", None, 5000.0),
+    ],
+    ids=str,
+)
+def test_weights_too_extreme_for_plain_sums_keep_the_posterior(name, moves, bonus):
+    assert invariance_p_value(*set_up(name, moves, bonus=bonus)) > FALSE_ALARM
+
+
+@pytest.mark.parametrize("choices", [3, 5])
+def test_padding_the_choices_of_a_large_file_keeps_the_posterior(choices):
+    assert invariance_p_value(*set_up("hamming", ["cycles"], choices), draws=10_000) > FALSE_ALARM
+
+
+@pytest.mark.parametrize(("n", "noise"), [(300, 1), (700, 0.05), (3000, 0.5)])
+def test_skipping_sure_failures_changes_no_draw(n, noise, monkeypatch):
+    rng = np.random.default_rng(n)
+    x = rng.normal(size=(n, 1)) / noise
+    likelihood = Likelihood(_squared_error.address, x + rng.normal(size=(n, 1)), x, np.zeros(n))
+    structure = Hamming(rng.integers(2, size=n), None)
+    gamma = np.log(n * noise) + rng.uniform(-3, 0, n)
+
+    def run():
+        sweeper, pairing, rng = Sweeper(structure.scores), structure.reference, default_rng(0)
+        for t in range(60):
+            pairing = sweeper.sweep(pairing, gamma, likelihood, rng, t < 30).pairing
+        assert sweeper.padded.all()
+        return pairing
+
+    skipping = run()
+    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(_still_fails=_never))
+    np.testing.assert_array_equal(run(), skipping)
+
+
+@inline
+def _never(state, pool, batch, t):
+    return False
+
+
+@cache
+def cycle_moves_with(**changes):
+    right = cycle.cycle_moves.py_func
+    return numba.njit(FunctionType(right.__code__, right.__globals__ | changes))
+
+
+def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
+    @inline
+    def no_hastings_factor(state, likelihood, row, other, log_ratio, factor, u):
+        return exchange(state, likelihood, row, other, log_ratio, min(factor, 1.0), u)
+
+    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(exchange=no_hastings_factor))
+    assert invariance_p_value(*set_up("hamming", ["cycles"])) < FALSE_ALARM
+
+
+def drift(prior, moves, noise=1.0, files=600):
+    """How far a move shifts three statistics of a long pairing, in Monte Carlo errors.
+
+    A pairing from the prior is an exact posterior draw for the outcomes that it generates.
+    """
+    structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
+    rng, n = default_rng(5), structure.n
+    x, sweeper, changes = rng.normal(0, 1.5, (n, 1)), Sweeper(structure.scores, moves), []
+    for t, before in enumerate(structure.draw(rng, gamma, files + 10)):
+        y = x[before] + noise * rng.normal(size=(n, 1))
+        likelihood = Likelihood(_squared_error.address, y, x, np.zeros(n))
+        after = sweeper.sweep(before, gamma, likelihood, rng, t < 10).pairing
+        old, new = (
+            [((y - x[p]) ** 2).sum(), (p != range(n)).sum(), abs(p - range(n)).sum()]
+            for p in (before, after)
+        )
+        changes.append(np.subtract(new, old))
+    changes = np.array(changes[10:])
+    assert changes.any(axis=1).mean() > 0.5, "a move that stands still proves nothing"
+    return abs(changes.mean(axis=0)) / (changes.std(axis=0) + 1e-9) * np.sqrt(files)
+
+
+LONG = {
+    "cycles": lambda: pms.HammingPermutation.dist(5 * BATCH, mismatch_rate=0.3),
+    "neighbours": lambda: pms.BlockPermutation.dist([0] * 5 * BATCH),
+    "windows": lambda: pms.BandedPermutation.dist(300, 3, scores=[0, -0.5, -1, -1]),
+    "loops": lambda: pms.BandedPermutation.dist(300, 5),
+}
+
+
+@pytest.mark.parametrize("move", LONG)
+def test_a_move_keeps_the_posterior_past_one_batch_and_one_window(move):
+    assert drift(LONG[move](), [move]).max() < 4.5  # a false alarm in 50,000 runs
+    assert drift(LONG[move](), [move], noise=1.1).max() > 4.5  # a slightly wrong law shows
+
+
+def test_a_wide_band_does_not_weigh_all_its_pairs(monkeypatch):
+    monkeypatch.setattr(loop, "balance_prices", lambda *args: pytest.fail("quadratic work"))
+    structure = pms.BandedPermutation.dist(20_000, 2000).owner.op.structure
+    state = Sweeper(structure.scores).sweep(
+        structure.reference, np.ones(1), FLAT, default_rng(0), True
+    )
+    assert 0 < abs(state.pairing - structure.reference).max() <= 2000
