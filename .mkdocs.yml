@@ -28,13 +28,13 @@ extra_javascript:
 nav:
   - index.md
   - Shuffled data:
-      - priors.md
-      - models.md
-      - sampling.md
-      - mcem.md
-      - linked-files.md
-      - shuffled-methods.md
-      - shuffled-study.md
+      - shuffled/priors.md
+      - shuffled/models.md
+      - shuffled/sampling.md
+      - shuffled/mcem.md
+      - shuffled/linked-files.md
+      - shuffled/methods.md
+      - shuffled/study.md
   - Questionnaires:
       - questionnaires.md
       - structure-learning.md

@@ -34,7 +34,7 @@ def run_cell(code, namespace):
 
 
 def render(name):
-    source = HERE / f"{name}.py"
+    source = HERE / "tutorials" / f"{name}.py"
     # A script needs its guard to start processes, but a notebook does not.
     head, *body = re.split(r"^if __name__ == .*\n", source.read_text(), flags=re.MULTILINE)
     script = head + textwrap.dedent("".join(body))
@@ -53,7 +53,7 @@ def render(name):
             plt.figure(number).savefig(DOCS / path, dpi=80, bbox_inches="tight")
             parts.append(f"![Figure {figures}](../{path})")
         plt.close("all")
-    parts.append(f"To run this page: `python case_studies/{name}.py`.")
+    parts.append(f"To run this page: `python case_studies/tutorials/{name}.py`.")
     (DOCS / "tutorials" / f"{name}.md").write_text("\n\n".join(parts) + "\n")
 
 

@@ -190,6 +190,13 @@ class Hamming(Structure):
         counts = np.bincount(self.scores.level) // self.level_sizes
         return Normaliser(hamming.log_normaliser, (self.level_sizes, counts))
 
+    def rates(self, gamma: np.ndarray) -> np.ndarray:
+        """Each row's prior probability of being displaced."""
+        kernel, arrays, _ = self.normaliser
+        assert kernel is not None
+        displaced = -kernel(np.array(gamma, float), *arrays)[1]  # the mean count in each level
+        return (displaced / np.bincount(self.scores.level))[self.scores.level]
+
     def draw(self, rng: np.random.Generator, gamma: np.ndarray, count: int) -> np.ndarray:
         scores = self.scores
         return weighted_hamming.draw(

@@ -1,6 +1,6 @@
 """The study of Wang, Ben-David and Slawski, with MCEM and full Bayes beside its baselines.
 
-python case_studies/shuffled_study.py [--replications 100] [--workers 2] [--quick]
+python case_studies/shuffled/study.py [--replications 100] [--workers 2] [--quick]
 
 Finished replications are kept in case_studies/results/, so a stopped run resumes.
 """
@@ -14,11 +14,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from designs import SETTINGS, Setting
+from replication import replicate
 from rich.progress import track
-from shuffled_designs import SETTINGS, Setting
-from shuffled_replication import replicate
 
-RESULTS = Path(__file__).parent / "results" / "shuffled_study"
+RESULTS = Path(__file__).parents[1] / "results" / "shuffled_study"
 METHODS = [
     "naive", "known", "uniform EM", "robust", "Lahiri–Larsen", "averaging", "mixture",
     "MCEM", "MCEM, rate learned", "Bayes",
@@ -102,7 +102,7 @@ def main():
 
         client = Client(options.dask)
         for name in ("baselines", "designs", "replication"):
-            client.upload_file(str(Path(__file__).with_name(f"shuffled_{name}.py")))
+            client.upload_file(str(Path(__file__).with_name(f"{name}.py")))
         executor = client.get_executor()
     else:
         executor = ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"))

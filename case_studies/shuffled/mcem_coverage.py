@@ -1,6 +1,6 @@
 """How often MCEM's 95% intervals cover the truth, with 500 rows and the rate learned.
 
-python case_studies/mcem_coverage.py [--replications 200] [--quick]
+python case_studies/shuffled/mcem_coverage.py [--replications 200] [--quick]
 """
 
 import argparse

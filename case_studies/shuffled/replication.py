@@ -4,10 +4,10 @@ import logging
 from functools import cache
 from threading import Lock
 
+import baselines
 import numpy as np
 import pymc as pm
-import shuffled_baselines as baselines
-from shuffled_designs import build_model, relative_error, simulate, with_data
+from designs import build_model, relative_error, simulate, with_data
 
 import pm_shuffle as pms
 
