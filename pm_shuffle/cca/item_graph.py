@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+from pm_shuffle.cca.families.family import FAMILIES, EdgeFamily
 
 MAX_ITEMS = 1000
 
@@ -24,6 +27,8 @@ class ItemGraph:
     reversed : iterable, optional
         Items that edges see with their categories in the opposite order. The
         margins of such an item stay in the user's coding.
+    family : {"frank", "gaussian"}
+        Whether the edges are Frank copulas, or correlations of normal residuals.
 
     Attributes
     ----------
@@ -47,7 +52,13 @@ class ItemGraph:
         factors: Mapping[Any, Iterable[Any]],
         edges: Iterable[Iterable[Any]] = (),
         reversed: Iterable[Any] = (),
+        *,
+        family: str | EdgeFamily = "frank",
     ) -> None:
+        if family not in list(FAMILIES) and not isinstance(family, EdgeFamily):
+            raise ValueError(f"family must be one of {tuple(FAMILIES)}, not {family!r}.")
+        self.edge_family = family if isinstance(family, EdgeFamily) else FAMILIES[family]
+        self.family = self.edge_family.name
         self._factors = _read_factors(factors)
         position = {item: index for index, item in enumerate(self.items)}
         self._edges = _read_edges(edges, position)
@@ -93,8 +104,16 @@ class ItemGraph:
             "edge": [f"{first} ~~ {second}" for first, second in self._edges],
         }
 
+    def with_family(self, family: str | EdgeFamily | None) -> "ItemGraph":
+        """Return the same graph with another family of edges. None keeps its own."""
+        family = self.edge_family if family is None else family
+        return ItemGraph(self._factors, self._edges, self.reversed, family=family)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(ItemGraph, family=self.family), (self._factors, self._edges, self.reversed)
+
     def _key(self) -> tuple[Any, ...]:
-        return tuple(self._factors.items()), self._edges, tuple(self.reversed)
+        return tuple(self._factors.items()), self._edges, tuple(self.reversed), self.family
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ItemGraph) and self._key() == other._key()
@@ -103,7 +122,8 @@ class ItemGraph:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        return f"ItemGraph({self.factors!r}, edges={self.edges!r}, reversed={self.reversed!r})"
+        options = f"edges={self.edges!r}, reversed={self.reversed!r}, family={self.family!r}"
+        return f"ItemGraph({self.factors!r}, {options})"
 
 
 def _names(names: Iterable[Any], argument: str) -> tuple[Any, ...]:

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.families.family import GAUSSIAN
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import check_family
 from pm_shuffle.cca.pairs.fit import fit_graph
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 from pm_shuffle.cca.results.labelling import label_fit
@@ -91,8 +91,8 @@ def learn_structure(
     >>> list(fit.embed(answers.head(1)))
     ['mood', 'mood_sd']
     """
-    graph = ItemGraph(factors)
-    _check_settings(method, family, max_edges, min_effect)
+    graph = ItemGraph(factors, family=family)
+    _check_settings(method, max_edges, min_effect)
     if method == "latent" and is_dask_dataframe(data):
         raise ValueError("method='latent' needs the rows in memory, not a Dask DataFrame.")
     rng = np.random.default_rng(0 if random_seed is None else random_seed)
@@ -101,7 +101,7 @@ def learn_structure(
         options = {"weights": weights, "sampling_weights": sampling_weights}
         statistics = PairStatistics.read(data, graph, levels=levels, missing=missing, **options)
         report("fitting without edges")
-        plain = fit_graph(statistics, graph, "gaussian")
+        plain = fit_graph(statistics, graph.with_family(GAUSSIAN))
         problem = Problem(
             plain, np.inf if max_edges is None else max_edges, min_effect, rng, report
         )
@@ -110,16 +110,15 @@ def learn_structure(
         else:
             outcome = _SEARCHES[method](problem)
         report(f"fitting {len(outcome.pairs)} edges")
-        fit, doubts = label_fit(final_fit(problem, outcome, family), outcome, method, family)
+        fit, doubts = label_fit(final_fit(problem, outcome, graph.edge_family), outcome, method)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=2)
     return fit
 
 
-def _check_settings(method: str, family: str, max_edges: Any, min_effect: Any) -> None:
+def _check_settings(method: str, max_edges: Any, min_effect: Any) -> None:
     if method not in list(_SEARCHES):
         raise ValueError(f"method must be one of {list(_SEARCHES)}, not {method!r}.")
-    check_family(family)
     if max_edges is not None and not (isinstance(max_edges, Integral) and int(max_edges) >= 0):
         raise ValueError(f"max_edges must be a whole number from 0, or None, not {max_edges!r}.")
     if not (isinstance(min_effect, Real) and 0 <= float(min_effect) < 1):

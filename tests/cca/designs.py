@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 
 from pm_shuffle import ItemGraph
-from pm_shuffle.cca.data.rows import read_rows
-from pm_shuffle.cca.laws.draws import draw_answers, draw_correlated
+from pm_shuffle.cca.families.correlation import draw_correlated
+from pm_shuffle.cca.laws.draws import draw_answers
 from pm_shuffle.cca.pairs.fit import fit_graph
 from pm_shuffle.cca.pairs.statistics import PairStatistics
-from pm_shuffle.cca.pairs.tables import PairTables
 from pm_shuffle.cca.search.problem import Problem
 
 FACTORS = {"f": list("abcd"), "g": list("efgh"), "h": list("ijkl")}
@@ -24,9 +23,8 @@ def draw(n_rows=4000, seed=0, graph=GRAPH, dependence=THETA, family="frank", ste
     """Return answers coded from 0, and the factors behind them."""
     rng = np.random.default_rng(seed)
     latent = draw_correlated(rng, n_rows, CORR)
-    structure = graph.item_factor, graph.edge_items, graph.is_reversed
     cutpoints = np.array(steps) - INTERCEPT[:, None]
-    codes = draw_answers(rng, latent, *structure, SLOPE, cutpoints, dependence, family)
+    codes = draw_answers(rng, graph.with_family(family), latent, SLOPE, cutpoints, dependence)
     return pd.DataFrame(codes.astype(int), columns=graph.items), latent
 
 
@@ -37,9 +35,9 @@ def threshold_normals(corr, n_rows, seed=0):
 
 
 def problem_of(answers, factors=FACTORS):
-    graph = ItemGraph(factors)
-    statistics = PairStatistics.estimate(PairTables.count(read_rows(answers, graph.items)))
-    plain = fit_graph(statistics, graph, "gaussian")
+    graph = ItemGraph(factors, family="gaussian")
+    statistics = PairStatistics.read(answers, graph)
+    plain = fit_graph(statistics, graph)
     return Problem(plain, np.inf, 0.1, np.random.default_rng(0), lambda text: None)
 
 

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from pm_shuffle import ItemGraph
@@ -13,6 +15,14 @@ def test_everything_keeps_the_order_given():
     assert graph.degree.tolist() == [2, 1, 1]
     assert graph == ItemGraph(graph.factors, graph.edges, graph.reversed)
     assert graph != ItemGraph(graph.factors, graph.edges)
+
+
+def test_the_family_travels_with_the_graph():
+    graph = ItemGraph(FACTORS, [("q3", "q2")], family="gaussian")
+    assert graph.family == "gaussian" and graph == pickle.loads(pickle.dumps(graph))
+    assert graph != graph.with_family("frank") == ItemGraph(FACTORS, graph.edges)
+    with pytest.raises(ValueError, match=r"family must be one of.*'Frank'"):
+        ItemGraph(FACTORS, family="Frank")
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,12 @@ edge adds the log ratio of its pair's probability to the product of its margins,
 factors' bivariate densities add up to one quadratic form.
 """
 
-import math
-
 import numpy as np
 
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.embedding.propagation import interval_expansion
-from pm_shuffle.cca.families.bivariate_normal import bivariate_normal_cdf, normal_cdf, normal_pdf
-from pm_shuffle.cca.families.frank_copula import frank_cdf
+from pm_shuffle.cca.families.residuals import residual_cdf
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.laws.probit import answer_bounds
 
 # Differences of a distribution function cannot resolve a smaller probability.
@@ -22,15 +20,10 @@ _FAR = 30.0
 
 @jit
 def composite_modes(
-    codes: np.ndarray,
-    item_factor: np.ndarray,
-    links: np.ndarray,
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
+    codes: np.ndarray, item_factor: np.ndarray, links: np.ndarray, parameters: Parameters
 ) -> np.ndarray:
     """Return each row's maximum, by Newton steps with the margins' curvature."""
+    corr, slope, cutpoints, dependence = parameters
     modes = np.zeros((len(codes), len(corr)))
     bounds = np.empty((len(slope), 2))
     by_margin = np.zeros(len(slope))
@@ -108,43 +101,3 @@ def _edge_slopes(bounds: np.ndarray, link: np.ndarray, dependence: float) -> tup
                 by_t += sign * corner[2]
     mass = max(mass, _SMALLEST_MASS)
     return -sign1 * by_s / mass, -sign2 * by_t / mass
-
-
-@jit
-def residual_cdf(
-    s: float, t: float, degree1: int, degree2: int, dependence: float
-) -> tuple[float, float, float]:
-    """Return the distribution function of an edge's two residuals, and its two derivatives.
-
-    Degrees of zero stand for a Gaussian edge.
-    """
-    if degree1 == 0:
-        spread = math.sqrt(1 - dependence**2)
-        return (
-            bivariate_normal_cdf(s, t, dependence),
-            normal_pdf(s) * normal_cdf((t - dependence * s) / spread),
-            normal_pdf(t) * normal_cdf((s - dependence * t) / spread),
-        )
-    u, v = normal_cdf(s), normal_cdf(t)
-    a, b = u ** (1 / degree1), v ** (1 / degree2)
-    copula, by_a, by_b, _ = frank_cdf(a, b, dependence)
-    rest = u / a * v / b
-    return (
-        copula * rest,
-        rest * (copula + (a * by_a - copula) / degree1) * normal_pdf(s) / u,
-        rest * (copula + (b * by_b - copula) / degree2) * normal_pdf(t) / v,
-    )
-
-
-@jit
-def edge_correlations(links: np.ndarray, dependence: np.ndarray) -> np.ndarray:
-    """Return the correlation of each edge's two residuals, by Hoeffding's integral."""
-    step = 0.1
-    nodes = np.arange(-60, 61) * step
-    result = np.zeros(len(links))
-    for edge in range(len(links)):
-        for s in nodes:
-            for t in nodes:
-                joint = residual_cdf(s, t, links[edge, 2], links[edge, 3], dependence[edge])[0]
-                result[edge] += (joint - normal_cdf(s) * normal_cdf(t)) * step**2
-    return result

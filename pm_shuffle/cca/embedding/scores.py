@@ -11,13 +11,15 @@ from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from pm_shuffle.cca.data.answers import distinct_rows
-from pm_shuffle.cca.embedding.composite import composite_modes, edge_correlations
+from pm_shuffle.cca.embedding.composite import composite_modes
 from pm_shuffle.cca.embedding.propagation import propagate
+from pm_shuffle.cca.families.correlation import correlation_matrix
+from pm_shuffle.cca.families.residuals import residual_correlation
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import check_family, residual_correlation
 from pm_shuffle.cca.laws.elimination import GraphTooWideError, plan_circuit
 from pm_shuffle.cca.laws.exact import exact_logp
 from pm_shuffle.cca.laws.pair_grids import edge_links
+from pm_shuffle.cca.laws.parameters import Parameters
 
 METHODS = ("auto", "exact", "composite")
 
@@ -33,56 +35,33 @@ _SETTLED = 0.15
 
 
 def factor_scores(
-    codes: np.ndarray,
-    graph: ItemGraph,
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
-    family: str = "frank",
-    method: str = "auto",
+    codes: np.ndarray, graph: ItemGraph, parameters: Parameters, method: str = "auto"
 ) -> tuple[np.ndarray, np.ndarray, str]:
-    """Score rows of answers on the factors. A row's result does not depend on the other rows.
+    """Return each row's scores and their sds, whatever the other rows, and the method used.
 
-    Parameters
-    ----------
-    codes : ndarray of int, shape (rows, items)
-        0 to K − 1, and −1 for no answer.
-    graph, corr, slope, cutpoints, dependence, family
-        The model. A binary item's one cutpoint is minus its intercept.
-    method : {"auto", "exact", "composite"}
-        "exact" gives the mean and sd of the posterior under the full likelihood, by numerical
-        integration. "composite" gives the maximum of Silva's pairwise objective, and its root
-        mean square distance from the factors. "auto" is "exact" unless the graph is too wide.
-
-    Returns
-    -------
-    score, sd : ndarray, shape (rows, factors)
-    method : str
-        The method that was used.
+    "exact" gives the moments of the posterior under the full likelihood. "composite" gives the
+    maximum of Silva's pairwise objective, and its root mean square distance from the factors.
+    "auto" is "exact" unless the graph is too wide.
     """
-    method = _choose_method(graph, family, method)
-    corr, slope, cutpoints, dependence = (
-        np.array(value, dtype=float, order="C") for value in (corr, slope, cutpoints, dependence)
-    )
-    patterns, which = distinct_rows(codes)
-    links = edge_links(graph, family)
-    # Frank residuals are not jointly normal, but normal ones with their correlations come close.
-    residual = edge_correlations(links, dependence) if family == "frank" else dependence
-    residuals = residual_correlation(graph.edge_items, graph.is_reversed, residual)
-    linked = graph.degree > 0
-    prior = block_diag(corr, residuals[np.ix_(linked, linked)])
-    place = np.where(linked, len(corr) + np.cumsum(linked) - 1, -1)
-    log_posterior = partial(_log_posterior, graph, corr, slope, cutpoints, dependence)
+    method = _choose_method(graph, method)
+    parameters = Parameters._make(np.array(each, dtype=float, order="C") for each in parameters)
+    corr, slope, cutpoints, dependence = parameters
+    (patterns, which), links = distinct_rows(codes), edge_links(graph)
+    # A copula's residuals are not jointly normal, but normal ones of their correlations are near.
+    residual = np.array(list(map(residual_correlation, *links[:, 2:4].T, dependence)), dtype=float)
+    residual *= links[:, 4] * links[:, 5]
+    joined, residuals = graph.degree > 0, correlation_matrix(len(slope), graph.edge_items, residual)
+    prior = block_diag(corr, residuals[np.ix_(joined, joined)])
+    place = np.where(joined, len(corr) + np.cumsum(joined) - 1, -1)
+    log_posterior = partial(_log_posterior, graph, parameters)
 
     def score(chunk: np.ndarray) -> np.ndarray:
         mean, covariance = propagate(chunk, graph.item_factor, place, prior, slope, cutpoints)
         variance = np.einsum("nkk->nk", covariance)
         if method == "composite":
-            parameters = corr, slope, cutpoints, dependence
-            mode = composite_modes(chunk, graph.item_factor, links, *parameters)
+            mode = composite_modes(chunk, graph.item_factor, links, parameters)
             mean, variance = mode, variance + (mode - mean) ** 2
-        elif not graph.edges or family == "frank":
+        elif not graph.edges or graph.edge_family.is_copula:
             root = np.linalg.cholesky(covariance)
             if graph.edges:
                 _fit_normal(log_posterior, chunk, mean, root)
@@ -97,11 +76,10 @@ def factor_scores(
     return mean[which], sd[which], method
 
 
-def _choose_method(graph: ItemGraph, family: str, method: str) -> str:
-    check_family(family)
+def _choose_method(graph: ItemGraph, method: str) -> str:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
-    if method != "composite" and family == "frank":
+    if method != "composite" and graph.edge_family.is_copula:
         try:
             plan_circuit(graph)
         except GraphTooWideError as error:
@@ -112,19 +90,13 @@ def _choose_method(graph: ItemGraph, family: str, method: str) -> str:
 
 
 def _log_posterior(
-    graph: ItemGraph,
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
-    codes: np.ndarray,
-    points: np.ndarray,
+    graph: ItemGraph, parameters: Parameters, codes: np.ndarray, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    corr, *shared = parameters
     answers = np.repeat(codes, points.shape[1], axis=0).astype(np.int32)
     latent = np.ascontiguousarray(points).reshape(-1, len(corr))
-    value, gradient, *_ = exact_logp(
-        answers, latent, slope, cutpoints, dependence, np.ones(len(latent)), plan_circuit(graph)
-    )
+    weights, circuit = np.ones(len(latent)), plan_circuit(graph)
+    value, gradient, *_ = exact_logp(answers, latent, *shared, weights, circuit)
     pull = latent @ np.linalg.inv(corr)
     value -= (pull * latent).sum(axis=1) / 2
     return value.reshape(points.shape[:2]), (gradient - pull).reshape(points.shape)

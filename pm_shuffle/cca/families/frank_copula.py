@@ -17,9 +17,6 @@ import numpy as np
 
 from pm_shuffle.backend.jit import jit
 
-# Products of two exp(−θ) must stay inside the range of a double.
-MAX_DEPENDENCE = 300.0
-
 _SERIES_BELOW = 0.01
 
 

@@ -24,6 +24,9 @@ VALUE, SLOPE_1, SLOPE_2, CUT_1, CUT_2, CORR, DEPENDENCE = range(7)
 # Differences of a distribution function cannot resolve a smaller cell.
 SMALLEST_CELL = 1e-11
 
+# An item's slope, cutpoints, degree and sign.
+Side = tuple[float, np.ndarray, int, int]
+
 _RADIUS = 5.0
 _SMALLEST_STEP = 0.02
 _SMALLEST_THETA = 1e-4
@@ -43,10 +46,10 @@ def make_links(
     return np.column_stack(columns).astype(np.int64)
 
 
-def edge_links(graph: ItemGraph, family: str) -> np.ndarray:
+def edge_links(graph: ItemGraph) -> np.ndarray:
     """Describe a graph's edges for `pair_cdfs`, the earlier item first."""
     first, second = np.sort(graph.edge_items, axis=1).T
-    return make_links(first, second, graph.degree * (family == "frank"), graph.is_reversed)
+    return make_links(first, second, graph.degree * graph.edge_family.is_copula, graph.is_reversed)
 
 
 def cells(grid: np.ndarray) -> np.ndarray:
@@ -69,51 +72,30 @@ def pair_cdfs(
 ) -> np.ndarray:
     """Return P(Y₁ < k, Y₂ < l) for k, l = 0, …, K and its derivatives, for each pair.
 
-    Parameters
-    ----------
-    links : ndarray of int, shape (pairs, 6)
-        From `make_links`.
-    factor_corr, dependence : ndarray, shape (pairs,)
-        The correlation of the two items' factors (1 if they share one), and the edge's parameter.
-    slope : ndarray, shape (items,)
-    cutpoints : ndarray, shape (items, K − 1)
-        Padded with ``inf``.
-
-    Returns
-    -------
-    ndarray, shape (pairs, 7, K + 1, K + 1)
-        The second axis is VALUE, SLOPE_1, …, DEPENDENCE.
+    Each pair has a row of ``links``, the correlation of its two factors (1 if they are one), and
+    an edge's parameter. The result's axes are the pair, the layer, k and l.
     """
     size = cutpoints.shape[1] + 2
     grids = np.zeros((len(links), 7, size, size))
     for pair in range(len(links)):
         i, j, degree1, degree2, sign1, sign2 = links[pair]
         grid, rho = grids[pair], factor_corr[pair]
-        residual = dependence[pair] * sign1 * sign2 if degree1 == 0 else 0.0
-        _add_normal(grid, slope[i], cutpoints[i], slope[j], cutpoints[j], rho, residual)
-        scale = sign1 * sign2 if degree1 == 0 else 0
-        for k in range(size):
-            for m in range(size):
-                grid[DEPENDENCE, k, m] *= scale
+        one, other = (
+            (slope[i], cutpoints[i], degree1, sign1),
+            (slope[j], cutpoints[j], degree2, sign2),
+        )
+        _add_normal(grid, one, other, rho, dependence[pair])
         if degree1 > 0:
-            one = (slope[i], cutpoints[i], degree1, sign1)
-            other = (slope[j], cutpoints[j], degree2, sign2)
             _add_frank(grid, one, other, rho, dependence[pair])
     return grids
 
 
 @jit
-def _add_normal(
-    grid: np.ndarray,
-    slope1: float,
-    cuts1: np.ndarray,
-    slope2: float,
-    cuts2: np.ndarray,
-    factor_corr: float,
-    residual: float,
-) -> None:
+def _add_normal(grid: np.ndarray, one: Side, other: Side, corr: float, dependence: float) -> None:
+    (slope1, cuts1, degree, sign1), (slope2, cuts2, _, sign2) = one, other
+    sign = sign1 * sign2 if degree == 0 else 0
     shrink1, shrink2 = 1 / math.sqrt(1 + slope1**2), 1 / math.sqrt(1 + slope2**2)
-    rho = (slope1 * slope2 * factor_corr + residual) * shrink1 * shrink2
+    rho = (slope1 * slope2 * corr + sign * dependence) * shrink1 * shrink2
     spread = math.sqrt(max((1 - rho) * (1 + rho), 1e-16))
     for k in range(len(cuts1) + 1):
         h1 = cuts1[k] * shrink1 if k < len(cuts1) else np.inf
@@ -132,15 +114,12 @@ def _add_normal(
             value = bivariate_normal_cdf(h1, h2, rho) if finite else normal_cdf(min(h1, h2))
             by_covariance = by_rho * shrink1 * shrink2
             grid[VALUE, k + 1, m + 1] = value
-            grid[SLOPE_1, k + 1, m + 1] = by_covariance * slope2 * factor_corr - pull1
-            grid[SLOPE_2, k + 1, m + 1] = by_covariance * slope1 * factor_corr - pull2
+            grid[SLOPE_1, k + 1, m + 1] = by_covariance * slope2 * corr - pull1
+            grid[SLOPE_2, k + 1, m + 1] = by_covariance * slope1 * corr - pull2
             grid[CUT_1, k + 1, m + 1] = by_h1 * shrink1
             grid[CUT_2, k + 1, m + 1] = by_h2 * shrink2
             grid[CORR, k + 1, m + 1] = by_covariance * slope1 * slope2
-            grid[DEPENDENCE, k + 1, m + 1] = by_covariance
-
-
-Side = tuple[float, np.ndarray, int, int]
+            grid[DEPENDENCE, k + 1, m + 1] = by_covariance * sign
 
 
 @jit

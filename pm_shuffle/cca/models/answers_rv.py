@@ -7,6 +7,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from numba import njit
+from numba.extending import register_jitable
 from pytensor.graph.basic import Variable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
@@ -14,7 +15,7 @@ from pytensor.tensor.variable import TensorVariable
 from pm_shuffle.backend.compat import numba_core_rv_funcify, support_point_rule
 from pm_shuffle.backend.jit import source_key
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import draw_answers, draw_given_latent
+from pm_shuffle.cca.laws.draws import draw_answers, predictors
 
 
 class AnswersRV(RandomVariable):
@@ -23,54 +24,52 @@ class AnswersRV(RandomVariable):
     The first parameter says where the factors come from. Slope, cutpoints and dependence follow.
     """
 
-    __props__: tuple[str, ...] = (*RandomVariable.__props__, "graph", "family")
+    __props__: tuple[str, ...] = (*RandomVariable.__props__, "graph")
     dtype = "int32"
+    # The compiled function of a generator, a number of rows and that parameter, as a matrix.
+    draw_factors: Callable[..., np.ndarray]
 
-    def __init__(self, *, graph: ItemGraph, family: str = "frank", **kwargs: Any) -> None:
+    def __init__(self, *, graph: ItemGraph, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.graph, self.family = graph, family
+        self.graph = graph
 
     def variable(self, *parameters: TensorVariable, size: Any = None, rng: Any = None) -> Any:
         """Apply the Op. The two PyMC lines want different arguments in a plain call."""
         rng = pytensor.shared(np.random.default_rng()) if rng is None else rng
         return self.make_node(rng, size, *parameters).default_output()
 
-    def draw_factors(self, rng: np.random.Generator, source: np.ndarray, size: Any) -> np.ndarray:
-        """Return the factors of all rows."""
-        raise NotImplementedError
-
-    @staticmethod
-    def draw_row_factors(rng: np.random.Generator, source: np.ndarray) -> np.ndarray:
-        """Return one row's factors as a matrix, in code that Numba can compile."""
-        raise NotImplementedError
-
     def rng_fn(self, rng: np.random.Generator, *inputs: Any) -> np.ndarray:
         source, slope, cutpoints, dependence, size = inputs
-        latent, graph = self.draw_factors(rng, source, size), self.graph
-        codes = draw_answers(
-            rng,
-            latent.reshape(-1, latent.shape[-1]),
-            *(graph.item_factor, graph.edge_items, graph.is_reversed),
-            *(slope.ravel(), cutpoints.reshape(cutpoints.shape[-2:]), dependence.ravel()),
-            self.family,
+        rows = source.shape[: -self.ndims_params[0]] if size is None else tuple(size)
+        if self.ndims_params[0] == 1:
+            source = np.broadcast_to(source, (*rows, source.shape[-1]))
+        latent = self.draw_factors(
+            rng, int(np.prod(rows)), source.reshape(-1, source.shape[-1]).copy()
         )
-        return codes.reshape(*latent.shape[:-1], len(graph.degree))
+        shared = slope.ravel(), cutpoints.reshape(cutpoints.shape[-2:]), dependence.ravel()
+        _check_lengths(*shared, len(self.graph.degree), len(self.graph.edge_items))
+        return draw_answers(rng, self.graph, latent, *shared).reshape(*rows, len(shared[0]))
+
+
+@register_jitable
+def _check_lengths(slope: Any, cutpoints: Any, dependence: Any, n_items: int, n_edges: int) -> None:
+    if not len(slope) == len(cutpoints) == n_items or len(dependence) != n_edges:
+        raise ValueError("The parameters need one entry for each item, or for each edge.")
 
 
 @numba_core_rv_funcify.register(AnswersRV)
 def _compile_draw(op: AnswersRV, node: Any) -> tuple[Callable[..., np.ndarray], int]:
     factor, edges, is_reversed = op.graph.item_factor, op.graph.edge_items, op.graph.is_reversed
-    gaussian, row_factors = op.family == "gaussian", njit(op.draw_row_factors)
+    draw_factors, draw_codes = op.draw_factors, op.graph.edge_family.draw
 
     @njit
     def draw(rng: Any, source: Any, slope: Any, cutpoints: Any, dependence: Any) -> np.ndarray:
-        latent = row_factors(rng, source)
-        structure = factor.copy(), edges.copy(), is_reversed.copy(), gaussian
-        return draw_given_latent(
-            rng, latent, slope.copy(), cutpoints.copy(), dependence.copy(), structure
-        )[0]
+        _check_lengths(slope, cutpoints, dependence, len(factor), len(edges))
+        latent = draw_factors(rng, 1, source.copy().reshape(-1, source.shape[-1]))
+        rest = cutpoints.copy(), dependence.copy(), edges.copy(), is_reversed.copy()
+        return draw_codes(rng, predictors(latent, slope.copy(), factor.copy()), *rest)[0]
 
-    return draw, int(source_key(__name__), 16)
+    return draw, int(source_key(type(op).__module__), 16)
 
 
 @support_point_rule.register(AnswersRV)

@@ -14,6 +14,9 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor.variable import TensorVariable
 from scipy.stats import norm
 
+from pm_shuffle.cca.families.residuals import residual_correlation
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.pair_grids import edge_links
 from pm_shuffle.cca.pairs.fit import PairFit
 
 # An edge's effect levels off on both sides, unequally: a sum of tanh(θ / width)^power follows it.
@@ -51,17 +54,17 @@ def _logp(value: TensorVariable, root: TensorVariable, *_: Any) -> TensorVariabl
     return -squares / 2 - value.shape[-2] * per_row
 
 
-def _residual_correlation(fit: PairFit, dependence: TensorVariable) -> TensorVariable:
+def _smooth_correlation(graph: ItemGraph, dependence: TensorVariable) -> TensorVariable:
     """Return, roughly, the correlation that each Frank edge gives to its items' residuals."""
-    model, shared = fit.model, fit.vector[: fit.model.n_shared]
-    pairs, grid = model.edge_pairs, np.linspace(-30, 30, 31)
-    misfits = np.array([model.misfit(np.append(shared, [t] * len(pairs)))[0][pairs] for t in grid])
-    added = (misfits - misfits[grid == 0]) / model.residual_scale(fit.vector)[pairs]
+    links, grid = edge_links(graph), np.linspace(-30, 30, 16)
+    degrees, which = np.unique(np.sort(links[:, 2:4]), axis=0, return_inverse=True)
+    known = np.array([[residual_correlation(*pair, theta) for pair in degrees] for theta in grid])
+    added = known[:, which.ravel()] * links[:, 4] * links[:, 5]
     basis = np.tanh(grid[:, None] / _WIDTHS) ** _POWERS
     weights = np.linalg.lstsq(basis, added, rcond=None)[0]
     curve = (pt.tanh(dependence[:, None] / _WIDTHS) ** _POWERS * weights.T).sum(axis=1)
     # Within this bound, the correlations always form a valid matrix together.
-    bound = model.graph.degree[model.graph.edge_items].prod(axis=1) ** -0.5
+    bound = graph.degree[graph.edge_items].prod(axis=1) ** -0.5
     return pt.clip(curve, -bound, bound)
 
 
@@ -74,27 +77,27 @@ def latent_factors(
 ) -> TensorVariable:
     """Add ``latent`` to the model: normal rows, with ``root @ root.T`` as their correlations."""
     graph = fit.model.graph
-    # An answer's score is the mean of a standard normal response between its two thresholds.
+    # An answer's response is the mean of a standard normal response between its two thresholds.
     codes, thresholds = fit.model.tables.rows.codes, fit.model.statistics.thresholds
     ends = np.pad(thresholds, [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     density, mass = norm.pdf(ends), np.diff(norm.cdf(ends))
     means = -np.diff(density) / np.maximum(mass, 1e-300)
-    scores = np.where(codes < 0, 0, means[np.arange(len(means)), codes])
+    responses = np.where(codes < 0, 0, means[np.arange(len(means)), codes])
     variance, answered = (mass * means**2).sum(axis=1), (codes >= 0).mean(axis=0)
 
-    # The scores move with the thresholds, here to first order.
+    # The responses move with the thresholds, here to first order.
     shrink, (item, level) = (1 + slope**2) ** -0.5, np.nonzero(np.isfinite(thresholds))
     moved = cutpoints[item, level] * shrink[item] - thresholds[item, level]
     pull = (answered[:, None] * density[:, 1:-1] * np.diff(means))[item, level]
     shift = pt.zeros(len(means))[item].inc(pull * moved)
 
-    # The guess takes the scores as linear in the factors, with normal errors that edges link.
+    # The guess takes the responses as linear in the factors, with normal errors that edges link.
     loading = (slope * shrink)[:, None] * np.eye(len(graph.factors))[graph.item_factor]
     errors = pt.diag(1 / variance - 1 + shrink**2)
     if dependence is not None:
         first, second = graph.edge_items.T
-        linked = _residual_correlation(fit, dependence) * shrink[first] * shrink[second]
-        errors = errors[first, second].set(linked)[second, first].set(linked)
+        joint = _smooth_correlation(graph, dependence) * shrink[first] * shrink[second]
+        errors = errors[first, second].set(joint)[second, first].set(joint)
     precision, seen = pt.linalg.inv(errors), np.sqrt(answered)[:, None] * loading
     weights = precision @ loading / variance[:, None]
     unroot = pt.linalg.inv(root)
@@ -103,7 +106,7 @@ def latent_factors(
     return pm.CustomDist(
         "latent",
         root,
-        scores @ weights + shift @ weights,
+        responses @ weights + shift @ weights,
         pt.linalg.cholesky(covariance).T,
         dist=_draw,
         logp=_logp,

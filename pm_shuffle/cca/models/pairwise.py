@@ -13,22 +13,12 @@ from pytensor.tensor.variable import TensorVariable
 from pm_shuffle.backend.compat import logprob_rule
 from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.data.rows import read_rows
-from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
+from pm_shuffle.cca.families.correlation import CorrelationLogDet, draw_correlated
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import check_family, draw_correlated
+from pm_shuffle.cca.models import checks
 from pm_shuffle.cca.models.answers_rv import AnswersRV
 from pm_shuffle.cca.models.evidence import PairEvidence, warn_of_idle_edges
-from pm_shuffle.cca.models.parameters import (
-    are_ordered,
-    as_corr,
-    as_cutpoints,
-    as_dependence,
-    as_parameter,
-    level_counts,
-    residual_matrix,
-    without_row_axes,
-)
-from pm_shuffle.cca.ops.pairwise import CorrelationLogDet, NotPointwise, PairwiseLogp
+from pm_shuffle.cca.ops.pairwise import NotPointwise, PairwiseLogp
 from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, composite_arrays
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 from pm_shuffle.cca.pairs.tables import PairTables
@@ -39,18 +29,11 @@ class PairwiseCCARV(AnswersRV):
     name = "pairwise_cca"
     signature = "(f,f),(p),(p,k),(e)->(p)"
     _print_name = ("PairwiseCCA", "\\operatorname{PairwiseCCA}")
+    draw_factors = staticmethod(draw_correlated)
 
     def __init__(self, *, calibrated: bool, evidence: PairEvidence | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.calibrated, self.evidence = calibrated, evidence
-
-    def draw_factors(self, rng: np.random.Generator, corr: np.ndarray, size: Any) -> np.ndarray:
-        rows, corr = () if size is None else tuple(size), corr.reshape(corr.shape[-2:]).copy()
-        return draw_correlated(rng, int(np.prod(rows)), corr).reshape(*rows, len(corr))
-
-    @staticmethod
-    def draw_row_factors(rng: np.random.Generator, corr: np.ndarray) -> np.ndarray:
-        return draw_correlated(rng, 1, corr.copy())
 
 
 @logprob_rule.register(PairwiseCCARV)
@@ -58,49 +41,36 @@ def _pairwise_logp(
     op: PairwiseCCARV, values: list[TensorVariable], *inputs: TensorVariable, **kwargs: Any
 ) -> TensorVariable:
     (answers,), graph, evidence = values, op.graph, op.evidence
-    corr, slope, cutpoints, dependence = map(without_row_axes, inputs[2:], (2, 1, 2, 1))
+    corr, slope, cutpoints, dependence = map(checks.without_row_axes, inputs[2:], (2, 1, 2, 1))
     if not isinstance(answers, Constant):
         raise ValueError(
             "PairwiseCCA is a likelihood for fixed data: pass a DataFrame or an array as "
             "observed. Without data it only gives forward draws."
         )
     if evidence is None or not np.array_equal(answers.data, evidence.codes):
-        rows = read_rows(answers.data, graph.items, sizes=partial(level_counts, cutpoints))
+        rows = read_rows(answers.data, graph.items, sizes=partial(checks.level_counts, cutpoints))
         statistics = PairStatistics.estimate(PairTables.count(rows))
         if op.calibrated:
             statistics.tables.check_items()
-        evidence = _evidence(statistics, graph, op.family, op.calibrated)
+        evidence = _evidence(statistics, graph, op.calibrated)
 
     corr = pt.specify_shape(corr, (len(graph.factors),) * 2)
     dependence = pt.specify_shape(dependence, len(graph.edges))
     total = PairwiseLogp(op.calibrated)(
         corr, slope, cutpoints[:, : evidence.n_cutpoints], dependence, *evidence.variables
     )[0]
-    if op.family == "gaussian" and graph.edges:
-        rule = "the residual correlations are positive definite"
-        allowed = CorrelationLogDet()(residual_matrix(graph, dependence))[0] > -np.inf
-    else:
-        rule = f"|dependence| <= {MAX_DEPENDENCE:g}"
-        allowed = pt.all(pt.abs(dependence) <= MAX_DEPENDENCE)
-    total = check_parameters(
-        total,
-        CorrelationLogDet()(corr)[0] > -np.inf,
-        are_ordered(cutpoints),
-        allowed,
-        msg=f"corr is a correlation matrix, cutpoints increase, and {rule}",
-    )
+    total = check_parameters(total, CorrelationLogDet()(corr)[0] > -np.inf, msg="corr is valid")
+    total = checks.checked_logp(total, graph, cutpoints, dependence)
     # A model's data carry the variable's name. A direct call of pm.logp gets the plain total, and
     # so does the model itself: PyMC asks a copy of it for the pointwise log likelihood.
     return total if answers.name is None or inputs[0] is evidence.stream else NotPointwise()(total)
 
 
-def _evidence(
-    statistics: PairStatistics, graph: ItemGraph, family: str, calibrated: bool
-) -> PairEvidence:
+def _evidence(statistics: PairStatistics, graph: ItemGraph, calibrated: bool) -> PairEvidence:
     if calibrated:
-        arrays = calibrated_arrays(statistics.composite(), graph, family)
+        arrays = calibrated_arrays(statistics.composite(), graph)
     else:
-        arrays = composite_arrays(statistics.tables, graph, family)
+        arrays = composite_arrays(statistics.tables, graph)
     return PairEvidence(statistics.tables.rows.codes, statistics.thresholds.shape[1], arrays)
 
 
@@ -130,7 +100,8 @@ class PairwiseCCA(Discrete):
         Increasing along each row, and padded with ``inf``: see `cutpoints_prior`.
     dependence : tensor, shape (edges,)
         Frank parameters, or residual correlations that form a positive definite matrix.
-    family : {"frank", "gaussian"}
+    family : {"frank", "gaussian"}, optional
+        In place of the graph's own.
     calibrated : bool
         False gives the raw composite likelihood, whose posterior is too narrow.
     observed : data frame or array, optional
@@ -164,7 +135,7 @@ class PairwiseCCA(Discrete):
         name: str,
         graph: ItemGraph,
         *,
-        family: str = "frank",
+        family: str | None = None,
         calibrated: bool = True,
         observed: Any = None,
         levels: Declared = None,
@@ -173,8 +144,8 @@ class PairwiseCCA(Discrete):
         sampling_weights: Any = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        check_family(family)
-        cutpoints = as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
+        graph = checks.as_graph(graph, family)
+        cutpoints = checks.as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
         if isinstance(observed, Variable):
             raise ValueError(
                 "PairwiseCCA counts its data once, so observed must be a DataFrame or an array, "
@@ -182,16 +153,16 @@ class PairwiseCCA(Discrete):
             )
         reading = {"weights": weights, "sampling_weights": sampling_weights}
         reading |= {"levels": levels, "missing": missing}
-        kwargs |= {"family": family, "calibrated": calibrated}
+        kwargs["calibrated"] = calibrated
         if observed is None:
             if any(option is not None for option in reading.values()):
                 raise ValueError("levels, missing, weights and sampling_weights need observed.")
             return super().__new__(cls, name, graph, **kwargs)
         if not isinstance(observed, PairStatistics):
-            reading["sizes"] = partial(level_counts, cutpoints)
+            reading["sizes"] = partial(checks.level_counts, cutpoints)
             observed = PairStatistics.read(observed, graph, **reading)
         warn_of_idle_edges(observed, graph)
-        evidence = _evidence(observed, graph, family, calibrated)
+        evidence = _evidence(observed, graph, calibrated)
         variable = super().__new__(
             cls, name, graph, evidence=evidence, observed=evidence.codes, **kwargs
         )
@@ -212,19 +183,13 @@ class PairwiseCCA(Discrete):
         intercept: Any = None,
         cutpoints: Any = None,
         dependence: Any = None,
-        family: str = "frank",
+        family: str | None = None,
         calibrated: bool = True,
         evidence: PairEvidence | None = None,
         **kwargs: Any,
     ) -> TensorVariable:
         """Return the distribution without adding it to a model. ``size`` counts its rows."""
-        check_family(family)
-        cutpoints = as_cutpoints(graph, intercept, cutpoints)
-        parameters = [
-            as_corr(graph, corr),
-            as_parameter(slope, "slope", graph.items),
-            cutpoints,
-            as_dependence(graph, dependence, family),
-        ]
-        props = {"graph": graph, "family": family, "calibrated": calibrated, "evidence": evidence}
-        return super().dist(parameters, props=props, **kwargs)
+        graph = checks.as_graph(graph, family)
+        shared = checks.as_shared(graph, slope, intercept, cutpoints, dependence)
+        props = {"graph": graph, "calibrated": calibrated, "evidence": evidence}
+        return super().dist([checks.as_corr(graph, corr), *shared], props=props, **kwargs)

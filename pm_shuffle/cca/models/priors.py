@@ -10,10 +10,10 @@ from pytensor.tensor.variable import TensorVariable
 from scipy.special import ndtr
 
 from pm_shuffle.cca.data.encoding import MAX_CATEGORIES
+from pm_shuffle.cca.families.family import residual_log_determinant
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.models.parameters import as_parameter, residual_matrix
+from pm_shuffle.cca.models.checks import as_parameter
 from pm_shuffle.cca.models.transforms import Rescaled
-from pm_shuffle.cca.ops.pairwise import CorrelationLogDet
 
 _GIBBS_SWEEPS = 30
 
@@ -165,7 +165,7 @@ def residual_prior(name: str, graph: ItemGraph, eta: float = 2.0, **kwargs: Any)
         return pt.zeros(0)
 
     def logp(value: TensorVariable, _: TensorVariable) -> TensorVariable:
-        log_determinant = CorrelationLogDet()(residual_matrix(graph, value))[0]
+        log_determinant = residual_log_determinant(graph.edge_items, value)
         return pt.where(log_determinant > -np.inf, (eta - 1) * log_determinant, -np.inf)
 
     def random(_: np.ndarray, rng: np.random.Generator, size: Any = None) -> np.ndarray:

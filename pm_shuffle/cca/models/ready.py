@@ -10,21 +10,19 @@ from narwhals.dependencies import is_dask_dataframe
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.cca.data.encoding import Declared
+from pm_shuffle.cca.families.correlation import correlation_matrix
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import check_family, residual_correlation
-from pm_shuffle.cca.laws.elimination import plan_circuit
 from pm_shuffle.cca.models import priors
+from pm_shuffle.cca.models.checks import as_cutpoints, as_graph
 from pm_shuffle.cca.models.latent import latent_factors
 from pm_shuffle.cca.models.pairwise import PairwiseCCA
-from pm_shuffle.cca.models.parameters import as_cutpoints, check_graph
-from pm_shuffle.cca.models.structured import StructuredCCA
+from pm_shuffle.cca.models.structured import StructuredCCA, check_exact
 from pm_shuffle.cca.models.transforms import Rescaled
 from pm_shuffle.cca.pairs.fit import PairFit, fit_graph
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 
 LIKELIHOODS = ("pairwise", "exact")
 SLOPE_SD = 1.5
-FRANK_SD = 10.0
 ETA = 2.0
 
 # Chains start within this many standard errors of the point fit, and so are overdispersed.
@@ -35,8 +33,6 @@ _SLOPE_UNIT, _FRANK_UNIT = 1.0, 4.0
 _MIXING_POWER = 0.75
 # No direction among standardised estimates is taken to have a smaller variance than this.
 _LEAST_VARIANCE = 0.01
-# A standardised loading above this, and within two standard errors of 1, is at the boundary.
-_HIGH_LOADING = 0.95
 
 
 def cca_model(
@@ -44,7 +40,7 @@ def cca_model(
     graph: ItemGraph,
     *,
     likelihood: str = "pairwise",
-    family: str = "frank",
+    family: str | None = None,
     calibrated: bool = True,
     levels: Declared = None,
     missing: Declared = None,
@@ -79,37 +75,37 @@ def cca_model(
     >>> sorted(model.named_vars)
     ['dependence', 'intercept', 'intercept_share', 'slope', 'y']
     """
-    check_graph(graph)
-    check_family(family)
+    graph = as_graph(graph, family)
     if likelihood not in LIKELIHOODS:
         raise ValueError(f"likelihood must be one of {LIKELIHOODS}, not {likelihood!r}.")
     weighting = {"weights": weights, "sampling_weights": sampling_weights}
     if likelihood == "exact":
-        if family != "frank" or not calibrated or any(w is not None for w in weighting.values()):
-            raise ValueError(
-                "Gaussian edges, weights and calibrated=False need likelihood='pairwise'."
-            )
-        plan_circuit(graph)  # Refuses a graph that is too wide.
+        if not calibrated or any(each is not None for each in weighting.values()):
+            raise ValueError("Weights and calibrated=False need likelihood='pairwise'.")
+        check_exact(graph)
         data = data.compute() if is_dask_dataframe(data) else data
     statistics = PairStatistics.read(data, graph, levels=levels, missing=missing, **weighting)
-    fit, codes = fit_graph(statistics.composite(), graph, family), statistics.tables.rows.codes
+    fit, codes = fit_graph(statistics.composite(), graph), statistics.tables.rows.codes
     fit.warn_unless_converged()
     errors = fit.standard_errors()
-    _warn_of_boundary(graph, fit.slope, errors["slope"])
+    for index in np.flatnonzero(fit.at_boundary()[: len(graph.items)]):
+        warnings.warn(
+            f"Item {graph.items[index]!r} is at the boundary: the data allow its factor to "
+            "explain all of it, so only the prior bounds its slope. An edge may be missing.",
+            stacklevel=2,
+        )
 
     with pm.Model(coords=graph.coords | {"row": range(len(codes))}) as model:
-        slope = _slope(fit, errors["slope"])
+        slope = _slope(fit, errors.slope)
         parameters: dict[str, Any] = {"slope": slope, **_margins(graph, statistics, slope)}
         if graph.edges:
-            parameters["dependence"] = _dependence(fit, errors["dependence"])
-        root = _correlation_root(graph, fit.corr, errors["corr"])
+            parameters["dependence"] = _dependence(fit, errors.dependence)
+        root = _correlation_root(graph, fit.parameters.corr, errors.corr)
         if len(graph.factors) > 1:
             parameters["corr"] = priors.record_correlation("corr", graph, root)
         parameters["dims"] = ("row", "item")
         if likelihood == "pairwise":
-            PairwiseCCA(
-                "y", graph, family=family, calibrated=calibrated, observed=statistics, **parameters
-            )
+            PairwiseCCA("y", graph, calibrated=calibrated, observed=statistics, **parameters)
         else:
             parameters.pop("corr", None)
             cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
@@ -148,7 +144,7 @@ def _normal(
 
 
 def _stretched_scale(start: np.ndarray, error: np.ndarray, unit: float) -> np.ndarray:
-    # The divisor is roughly the link's slope at the start.
+    # The divisor is roughly the curve's slope at the start.
     return _scale(error / np.minimum(np.hypot(unit, start), 3 * unit))
 
 
@@ -185,7 +181,7 @@ def _mixing(fit: PairFit, part: slice) -> np.ndarray:
 
 
 def _slope(fit: PairFit, error: np.ndarray) -> TensorVariable:
-    graph, start = fit.model.graph, fit.slope
+    graph, start = fit.model.graph, fit.parameters.slope
     # The standardised loading over its error: unlike the slope's, this grows with the loading.
     clarity = np.abs(start) * (1 + start**2) / error
     sign = np.zeros(len(start))
@@ -224,25 +220,16 @@ def _correlation_root(graph: ItemGraph, corr: np.ndarray, error: np.ndarray) -> 
 
 
 def _dependence(fit: PairFit, error: np.ndarray) -> TensorVariable:
-    graph, start = fit.model.graph, fit.dependence
-    if fit.model.family == "frank":
+    graph, start = fit.model.graph, fit.parameters.dependence
+    if graph.edge_family.is_copula:
         mixing = _mixing(fit, slice(fit.model.n_shared, None))
         scale = mixing * _stretched_scale(start, error, _FRANK_UNIT)
         transform = Rescaled(scale, "stretch", _FRANK_UNIT)
-        return _normal("dependence", FRANK_SD, start, transform, "edge")
+        return _normal("dependence", graph.edge_family.prior, start, transform, "edge")
     # A start must stay positive definite, so its rows move by less than the least eigenvalue.
-    matrix = residual_correlation(graph.edge_items, graph.is_reversed, start)
+    matrix = correlation_matrix(len(graph.items), graph.edge_items, start)
     room = np.linalg.eigvalsh(matrix)[0] / graph.degree[graph.edge_items].max(axis=1)
     transform = Rescaled(np.minimum(_scale(error / (1 - start**2)), room), "tanh")
-    return priors.residual_prior("dependence", graph, ETA, **_start_at(start, transform))
-
-
-def _warn_of_boundary(graph: ItemGraph, slope: np.ndarray, error: np.ndarray) -> None:
-    shrink = (1 + slope**2) ** -0.5
-    loading = np.abs(slope) * shrink
-    for index in np.flatnonzero((loading > _HIGH_LOADING) & (loading + 2 * error * shrink**3 > 1)):
-        warnings.warn(
-            f"Item {graph.items[index]!r} is at the boundary: the data allow its factor to "
-            "explain all of it, so only the prior bounds its slope. An edge may be missing.",
-            stacklevel=3,
-        )
+    return priors.residual_prior(
+        "dependence", graph, graph.edge_family.prior, **_start_at(start, transform)
+    )

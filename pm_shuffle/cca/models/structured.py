@@ -6,43 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import check_parameters
 from pymc.distributions.distribution import Discrete
 from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.backend.compat import logprob_rule
+from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.data.answers import by_label, read_answers
 from pm_shuffle.cca.data.encoding import Declared
-from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.elimination import plan_circuit
+from pm_shuffle.cca.models import checks
 from pm_shuffle.cca.models.answers_rv import AnswersRV
-from pm_shuffle.cca.models.parameters import (
-    are_ordered,
-    as_cutpoints,
-    as_dependence,
-    as_parameter,
-    known_shape,
-    labelled,
-    level_counts,
-    without_row_axes,
-)
 from pm_shuffle.cca.ops.exact import ExactLogp
 from pm_shuffle.cca.pairs.level_order import check_answers_order
+
+
+@jit
+def _given_factors(rng: np.random.Generator, n_rows: int, latent: np.ndarray) -> np.ndarray:
+    return latent
 
 
 class StructuredCCARV(AnswersRV):
     name = "structured_cca"
     signature = "(f),(p),(p,k),(e)->(p)"
     _print_name = ("StructuredCCA", "\\operatorname{StructuredCCA}")
-
-    def draw_factors(self, rng: np.random.Generator, latent: np.ndarray, size: Any) -> np.ndarray:
-        return latent if size is None else np.broadcast_to(latent, (*size, latent.shape[-1]))
-
-    @staticmethod
-    def draw_row_factors(rng: np.random.Generator, latent: np.ndarray) -> np.ndarray:
-        return latent.copy().reshape(1, -1)
+    draw_factors = staticmethod(_given_factors)
 
 
 @logprob_rule.register(StructuredCCARV)
@@ -50,21 +39,29 @@ def _structured_logp(
     op: StructuredCCARV, values: list[TensorVariable], *inputs: TensorVariable, **kwargs: Any
 ) -> TensorVariable:
     (answers,), (_, _, latent, *shared) = values, inputs
-    slope, cutpoints, dependence = map(without_row_axes, shared, (1, 2, 1))
+    slope, cutpoints, dependence = map(checks.without_row_axes, shared, (1, 2, 1))
     if answers.type.broadcastable[:-1] != latent.type.broadcastable[:-1]:
         rows = tuple(pt.broadcast_shape(answers[..., 0], latent[..., 0]))
         answers, latent = (pt.broadcast_to(x, (*rows, x.shape[-1])) for x in (answers, latent))
-    return check_parameters(
-        ExactLogp(op.graph)(answers, latent, slope, cutpoints, dependence),
-        are_ordered(cutpoints),
-        pt.all(pt.abs(dependence) <= MAX_DEPENDENCE),
-        msg=f"cutpoints increase, and |dependence| <= {MAX_DEPENDENCE:g}",
-    )
+    logp = ExactLogp(op.graph)(answers, latent, slope, cutpoints, dependence)
+    return checks.checked_logp(logp, op.graph, cutpoints, dependence)
+
+
+def check_exact(graph: ItemGraph) -> None:
+    """Refuse a graph that has no exact likelihood, by its family or its width."""
+    if graph.edges and not graph.edge_family.is_copula:
+        raise ValueError(
+            "The exact likelihood needs Frank edges: pass graph.with_family('frank'), or keep "
+            "Gaussian ones with PairwiseCCA or likelihood='pairwise'."
+        )
+    plan_circuit(graph)
 
 
 def _as_latent(graph: ItemGraph, latent: Any) -> TensorVariable:
-    latent = labelled(latent)
-    return as_parameter(latent, "latent", *[None] * (np.ndim(latent) - 1), list(graph.factors))
+    latent = checks.labelled(latent)
+    return checks.as_parameter(
+        latent, "latent", *[None] * (np.ndim(latent) - 1), list(graph.factors)
+    )
 
 
 class StructuredCCA(Discrete):
@@ -84,7 +81,7 @@ class StructuredCCA(Discrete):
     ----------
     name : str
     graph : ItemGraph
-        Its edges may have a width of at most 10.
+        With Frank edges, of a width of at most 10.
     latent : tensor, shape (rows, factors)
         Any tensor: free, regressed on covariates, or part of a hierarchy.
     slope : tensor, shape (items,)
@@ -128,17 +125,18 @@ class StructuredCCA(Discrete):
         missing: Declared = None,
         **kwargs: Any,
     ) -> TensorVariable:
+        graph = checks.as_graph(graph)
         if observed is None or isinstance(observed, Variable):
             if levels is not None or missing is not None:
                 raise ValueError("levels and missing need observed, and not a tensor of codes.")
             return super().__new__(cls, name, graph, observed=observed, **kwargs)
-        cutpoints = as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
-        sizes = partial(level_counts, cutpoints)
+        cutpoints = checks.as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
+        sizes = partial(checks.level_counts, cutpoints)
         answers = read_answers(observed, graph.items, levels=levels, missing=missing, sizes=sizes)
         check_answers_order(answers, graph)
         if isinstance(kwargs["latent"], pd.DataFrame):
             kwargs["latent"] = by_label(kwargs["latent"], answers.index, "latent")
-        observed, found = answers.codes, known_shape(_as_latent(graph, kwargs["latent"]))
+        observed, found = answers.codes, checks.known_shape(_as_latent(graph, kwargs["latent"]))
         if len(found) == 2 and found[0] not in (None, 1, len(observed)):
             raise ValueError(f"latent has {found[0]} rows, but observed has {len(observed)}.")
         return super().__new__(cls, name, graph, observed=observed, **kwargs)
@@ -160,12 +158,6 @@ class StructuredCCA(Discrete):
         **kwargs: Any,
     ) -> TensorVariable:
         """Return the distribution without adding it to a model."""
-        cutpoints = as_cutpoints(graph, intercept, cutpoints)
-        plan_circuit(graph)  # Refuses a graph that is too wide.
-        parameters = [
-            _as_latent(graph, latent),
-            as_parameter(slope, "slope", graph.items),
-            cutpoints,
-            as_dependence(graph, dependence),
-        ]
-        return super().dist(parameters, graph=graph, **kwargs)
+        check_exact(checks.as_graph(graph))
+        shared = checks.as_shared(graph, slope, intercept, cutpoints, dependence)
+        return super().dist([_as_latent(graph, latent), *shared], graph=graph, **kwargs)

@@ -15,12 +15,12 @@ from pytensor.tensor.variable import TensorVariable
 
 # How sharply a parameter of fixed sign bends away from zero.
 _BEND = 6.0
-# The "stretch" link's slope in its tails. At zero it is 1.
+# The "stretch" curve's slope in its tails. At zero it is 1.
 _STRETCH = 3.0
 
-# For each link: the parameter as a function of a free number, the inverse of that function,
+# For each curve: the parameter as a function of a free number, the inverse of that function,
 # and the logarithm of its derivative.
-_LINKS: dict[str, Any] = {
+_CURVES: dict[str, Any] = {
     "logistic": (
         pt.sigmoid,
         lambda x: pt.log(x) - pt.log1p(-x),
@@ -39,16 +39,16 @@ _LINKS: dict[str, Any] = {
 
 @dataclass(eq=False, repr=False)
 class Rescaled(Transform):
-    """The parameter is ``unit × link(scale × u)``, for a free vector u.
+    """The parameter is ``unit × curve(scale × u)``, for a free vector u.
 
     ``scale`` is a vector, or a matrix that also mixes the entries of u. Where ``sign`` is ±1,
-    a softplus before the link keeps the slope of that one of ``items`` on that side of zero.
+    a softplus before the curve keeps the slope of that one of ``items`` on that side of zero.
     """
 
     name = "scaled"
 
     scale: np.ndarray
-    link: str
+    curve: str
     unit: float = 1.0
     sign: np.ndarray | None = None
     items: Sequence[Any] = ()
@@ -75,12 +75,12 @@ class Rescaled(Transform):
         return refuse(value, pt.all(self.sign[index] * value[..., index] > 0))
 
     def backward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
-        return self.unit * _LINKS[self.link][0](self._inner(value)[0])
+        return self.unit * _CURVES[self.curve][0](self._inner(value)[0])
 
     def forward(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         for index in np.flatnonzero(self.sign) if self.sign is not None and self.items else ():
-            value = self._checked(value, index)
-        inner = _LINKS[self.link][1](value / self.unit)
+            value = self._checked(value, int(index))
+        inner = _CURVES[self.curve][1](value / self.unit)
         if self.sign is not None:
             freed = pt.log(pt.expm1(_BEND * self.sign * inner)) / _BEND
             inner = pt.where(self.sign, freed, inner)
@@ -90,7 +90,7 @@ class Rescaled(Transform):
 
     def log_jac_det(self, value: TensorVariable, *inputs: Any) -> TensorVariable:
         inner, log_slope = self._inner(value)
-        terms = np.log(self.unit) + log_slope + _LINKS[self.link][2](inner)
+        terms = np.log(self.unit) + log_slope + _CURVES[self.curve][2](inner)
         linear = (
             np.linalg.slogdet(self.scale)[1] if self.scale.ndim > 1 else np.log(self.scale).sum()
         )

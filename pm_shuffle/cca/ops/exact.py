@@ -15,43 +15,41 @@ from pytensor.tensor.rewriting.basic import register_specialize
 
 from pm_shuffle.backend.kernel_op import KernelOp
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.elimination import plan_circuit
+from pm_shuffle.cca.laws.elimination import Circuit, plan_circuit
 from pm_shuffle.cca.laws.exact import exact_logp
 
 
 @register_jitable
-def _kernel_inputs(
-    answers: np.ndarray,
-    latent: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
-) -> tuple[np.ndarray, ...]:
+def _evaluate(inputs: tuple[np.ndarray, ...], weights: np.ndarray, circuit: Circuit) -> Any:
     """Copy the inputs to one layout, so that the kernel is compiled only once."""
-    return (
+    answers, latent, slope, cutpoints, dependence = inputs
+    rows = (
         answers.copy().reshape(-1, answers.shape[-1]),
         latent.copy().reshape(-1, latent.shape[-1]),
-        slope.copy(),
-        cutpoints.copy(),
-        dependence.copy(),
     )
+    shared = slope.copy(), cutpoints.copy(), dependence.copy()
+    result = exact_logp(*(rows + shared), weights, circuit)
+    return result[0].reshape(answers.shape[:-1]), result
 
 
-class ExactLogp(KernelOp):
-    """log P(answers | latent), row by row.
-
-    The inputs are answers, latent, slope, cutpoints and dependence. The first two may have
-    leading axes of rows, which must be the same.
-    """
-
+class _GraphOp(KernelOp):
     __props__ = ("graph",)
-    gufunc_signature = "(p),(f),(p),(p,k),(e)->()"
 
     def __init__(self, graph: ItemGraph) -> None:
         self.graph = graph
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+class ExactLogp(_GraphOp):
+    """log P(answers | latent), row by row.
+
+    The inputs are answers, latent, slope, cutpoints and dependence. The first two may have
+    leading axes of rows, which must be the same.
+    """
+
+    gufunc_signature = "(p),(f),(p),(p,k),(e)->()"
 
     def make_node(self, answers: Any, *parameters: Any) -> Apply:
         inputs = [pt.cast(answers, "int32"), *(pt.cast(value, "float64") for value in parameters)]
@@ -62,12 +60,7 @@ class ExactLogp(KernelOp):
 
     def kernel(self) -> Callable[..., Any]:
         circuit = plan_circuit(self.graph)
-
-        def row_logp(answers: Any, latent: Any, slope: Any, cutpoints: Any, dependence: Any) -> Any:
-            inputs = _kernel_inputs(answers, latent, slope, cutpoints, dependence)
-            return exact_logp(*inputs, np.empty(0), circuit)[0].reshape(answers.shape[:-1])
-
-        return row_logp
+        return lambda *inputs: _evaluate(inputs, np.empty(0), circuit)[0]
 
     def pullback(self, inputs: list[Variable], _: Any, cotangents: list[Variable]) -> list[Any]:
         gradients = ExactGradient(self.graph)(*inputs, *cotangents)[1:]
@@ -76,16 +69,8 @@ class ExactLogp(KernelOp):
     L_op = pullback
 
 
-class ExactGradient(KernelOp):
+class ExactGradient(_GraphOp):
     """`ExactLogp` and, from the same pass, the gradient of a weighted sum of its rows."""
-
-    __props__ = ("graph",)
-
-    def __init__(self, graph: ItemGraph) -> None:
-        self.graph = graph
-
-    def __str__(self) -> str:
-        return type(self).__name__
 
     def make_node(self, *inputs: Variable) -> Apply:
         logp = ExactLogp(self.graph)(*inputs[:-1])
@@ -99,13 +84,9 @@ class ExactGradient(KernelOp):
     def kernel(self) -> Callable[..., Any]:
         circuit = plan_circuit(self.graph)
 
-        def row_gradient(
-            answers: Any, latent: Any, slope: Any, cutpoints: Any, dependence: Any, weights: Any
-        ) -> Any:
-            inputs = _kernel_inputs(answers, latent, slope, cutpoints, dependence)
-            result = exact_logp(*inputs, np.asarray(weights).flatten(), circuit)
-            rows = result[0].reshape(answers.shape[:-1]), result[1].reshape(latent.shape)
-            return rows + result[2:]
+        def row_gradient(*inputs: Any) -> Any:
+            logp, result = _evaluate(inputs[:5], np.asarray(inputs[5]).flatten(), circuit)
+            return logp, result[1].reshape(inputs[1].shape), result[2], result[3], result[4]
 
         return row_gradient
 

@@ -10,8 +10,8 @@ from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.tensor.rewriting.basic import register_canonicalize, register_useless
 
-from pm_shuffle.backend.jit import jit
 from pm_shuffle.backend.kernel_op import KernelOp, ScalarKernelOp
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.likelihood import calibrated_loglik, composite_loglik
 
 _NO_POINTWISE = (
@@ -34,57 +34,16 @@ class PairwiseLogp(ScalarKernelOp):
         loglik = calibrated_loglik if self.calibrated else composite_loglik
 
         def pairwise_logp(
-            corr: Any,
-            slope: Any,
-            cutpoints: Any,
-            dependence: Any,
-            factor: Any,
-            links: Any,
-            *rest: Any,
+            corr: Any, slope: Any, cutpoints: Any, dependence: Any, *data: Any
         ) -> Any:
-            if len(slope) != len(factor) or len(cutpoints) != len(factor):
+            if not len(slope) == len(cutpoints) == len(data[0]):
                 raise ValueError("slope and cutpoints need one entry for each item.")
             # Copies have one layout, so that the likelihood is compiled only once.
-            parameters = corr.copy(), slope.copy(), cutpoints.copy(), dependence.copy()
-            result = loglik(*(parameters + (factor.copy(), links.copy()) + rest))  # noqa: RUF005
-            return (np.asarray(result[0]),) + result[1:]  # noqa: RUF005
+            parameters = Parameters(corr.copy(), slope.copy(), cutpoints.copy(), dependence.copy())
+            value, by = loglik(parameters, *data)
+            return np.asarray(value), by.corr, by.slope, by.cutpoints, by.dependence
 
         return pairwise_logp
-
-
-@jit
-def _log_determinant(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    valid = np.abs(matrix - matrix.T).max() < 1e-6 and np.abs(np.diag(matrix) - 1).max() < 1e-6
-    value, inverse = 0.0, matrix.copy()
-    # Gauss–Jordan elimination. A matrix is positive definite if every pivot is positive.
-    for k in range(len(matrix)):
-        pivot = inverse[k, k]
-        if not (valid and pivot > 0):
-            return np.asarray(-np.inf), np.zeros(matrix.shape)
-        value += np.log(pivot)
-        inverse[k, k] = 1.0
-        for column in range(len(matrix)):
-            inverse[k, column] /= pivot
-        for row in range(len(matrix)):
-            multiple = inverse[row, k]
-            if row != k and multiple != 0:
-                inverse[row, k] = 0.0
-                for column in range(len(matrix)):
-                    inverse[row, column] -= multiple * inverse[k, column]
-    return np.asarray(value), inverse
-
-
-class CorrelationLogDet(ScalarKernelOp):
-    """The log determinant of a correlation matrix, and −inf for any other matrix."""
-
-    __props__ = ()
-    n_parameters = 1
-
-    def kernel(self) -> Callable[..., Any]:
-        def log_determinant(matrix: Any) -> Any:
-            return _log_determinant(matrix.copy())
-
-        return log_determinant
 
 
 class NotPointwise(KernelOp):

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pm_shuffle.cca.families.family import GAUSSIAN
+from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.pairs.model import Expansion, PairModel
+from pm_shuffle.cca.laws.parameters import Parameters
+from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import DiagonalPrecision, Precision, as_dense
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 
@@ -21,6 +24,7 @@ _MAX_STEPS = 200
 # A step must gain this share of what it promised.
 _SUFFICIENT = 0.1
 _NEAR = 0.1
+_BOUNDARY = 0.985
 
 
 class Minimum(NamedTuple):
@@ -92,24 +96,9 @@ class PairFit:
             )
 
     @property
-    def slope(self) -> np.ndarray:
-        """Each item's slope on its factor."""
-        return self.model.natural(self.vector)[0]
-
-    @property
-    def cutpoints(self) -> np.ndarray:
-        """Each item's cutpoints, padded with ``inf``."""
-        return self.model.natural(self.vector)[1]
-
-    @property
-    def corr(self) -> np.ndarray:
-        """The factors' correlation matrix."""
-        return self.model.split(self.vector)[1]
-
-    @property
-    def dependence(self) -> np.ndarray:
-        """Each edge's parameter."""
-        return self.model.split(self.vector)[2]
+    def parameters(self) -> Parameters:
+        """The estimates."""
+        return self.model.parameters(self.vector)
 
     def _prior_curvature(self) -> np.ndarray:
         prior = self.model.penalty(self.vector)
@@ -124,40 +113,41 @@ class PairFit:
         return np.linalg.inv(information + self._prior_curvature())
 
     @cached_property
-    def _meat(self) -> np.ndarray:
-        """The covariance of the thresholds, and then of the loss's gradient."""
+    def _sandwich(self) -> np.ndarray:
         weighted = self.precision.times(self.model.misfit(self.vector)[1])
-        return self.model.statistics.covariance(weighted.T)
+        return self.model.statistics.sandwich(weighted.T, self.bread)
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """The sandwich covariance of the vector."""
+        """The vector's covariance. Where the data say little, it tends to the prior's."""
         bread, own = self.bread, slice(-len(self.vector), None)
-        return bread @ (self._meat[own, own] + self._prior_curvature()) @ bread
+        return self._sandwich[own, own] + bread @ self._prior_curvature() @ bread
 
-    def standard_errors(self) -> dict[str, np.ndarray]:
-        """Return sandwich standard errors of slope, cutpoints, corr and dependence.
-
-        Where the data say little, as about a large Frank parameter, they tend to the prior's.
-        """
-        model, statistics, bread, meat = self.model, self.model.statistics, self.bread, self._meat
-        item, level = np.nonzero(np.isfinite(statistics.thresholds))
-        n = len(item)
-        of_loading, of_corr, of_dependence = model.split(np.sqrt(self.covariance.diagonal()))
+    def standard_errors(self) -> Parameters:
+        """Return the sandwich standard errors of `parameters`."""
+        thresholds, slope = self.model.statistics.thresholds, self.parameters.slope
+        item, level = np.nonzero(np.isfinite(thresholds))
+        of_loading, of_corr, of_dependence = self.model.split(np.sqrt(self.covariance.diagonal()))
 
         # A cutpoint is a threshold times √(1 + slope²).
-        stretch = np.sqrt(1 + self.slope**2)
-        by_loading = statistics.thresholds[item, level] * (self.slope * stretch**2)[item]
-        shared = (meat[:n, n:] * bread[item]).sum(axis=1)
-        variance = stretch[item] ** 2 * meat.diagonal()[:n] + (by_loading * of_loading[item]) ** 2
-        of_cutpoints = np.full_like(statistics.thresholds, np.nan)
-        of_cutpoints[item, level] = np.sqrt(variance + 2 * stretch[item] * by_loading * shared)
-        return {
-            "slope": of_loading * stretch**3,
-            "cutpoints": of_cutpoints,
-            "corr": of_corr - np.eye(len(of_corr)),
-            "dependence": of_dependence,
-        }
+        stretch, own = np.sqrt(1 + slope**2), np.arange(len(item))
+        by_loading = thresholds[item, level] * (slope * stretch**2)[item]
+        variance = (
+            stretch[item] ** 2 * self._sandwich[own, own] + (by_loading * of_loading[item]) ** 2
+        )
+        variance += 2 * stretch[item] * by_loading * self._sandwich[own, len(item) + item]
+        of_cutpoints = np.full_like(thresholds, np.nan)
+        of_cutpoints[item, level] = np.sqrt(variance)
+        of_corr -= np.eye(len(of_corr))
+        return Parameters(of_corr, of_loading * stretch**3, of_cutpoints, of_dependence)
+
+    def at_boundary(self) -> np.ndarray:
+        """Flag the loadings and factor correlations that one step without the prior takes to ±1."""
+        misfit, jacobian = self.model.misfit(self.vector)
+        weighted = self.precision.times(jacobian)
+        curvature = as_dense(jacobian.T @ weighted) + np.eye(len(self.vector))
+        unbounded = self.vector - np.linalg.solve(curvature, weighted.T @ misfit)
+        return np.abs(unbounded[: self.model.n_shared]) > _BOUNDARY
 
 
 def least_squares(
@@ -172,7 +162,7 @@ def least_squares(
         def expand() -> tuple[np.ndarray, np.ndarray]:
             gradient = jacobian.T @ weighted
             curvature = as_dense(jacobian.T @ precision.times(jacobian))
-            if model.family == "frank":
+            if model.graph.edge_family.is_copula:
                 # A Frank edge levels off as θ grows. Without that bend, θ overshoots.
                 edges = np.arange(model.n_shared, len(vector))
                 bend = 2.5 * np.abs(gradient[edges]) / (3 + np.abs(vector[edges]))
@@ -185,15 +175,16 @@ def least_squares(
     return PairFit(model, model.orient(vector), precision, converged)
 
 
-def fit_graph(statistics: PairStatistics, graph: ItemGraph, family: str = "frank") -> PairFit:
+def fit_graph(statistics: PairStatistics, graph: ItemGraph) -> PairFit:
     """Fit a graph by diagonally weighted least squares.
 
     Each factor is turned so that its standardised loadings have a positive sum.
     """
     precision = DiagonalPrecision(statistics.variance)
-    normal = PairModel(statistics, graph)
+    normal = PairModel(statistics, graph.with_family(GAUSSIAN))
     fit = least_squares(normal, precision, normal.start())
-    if family == "gaussian":
+    if graph == normal.graph:
         return fit
-    start = np.concatenate([fit.vector[: normal.n_shared], 8 * fit.dependence])
-    return least_squares(PairModel(statistics, graph, family), precision, start)
+    shared, residual = np.split(fit.vector, [normal.n_shared])
+    start = np.append(shared, graph.edge_family.start * residual)
+    return least_squares(PairModel(statistics, graph), precision, start)

@@ -19,7 +19,7 @@ _RIDGE = 1e-10
 def _inverse_gram(model: PairModel, slopes: np.ndarray) -> np.ndarray:
     free = model.tables.testable.copy()
     free[model.edge_pairs] = False
-    jacobian = model.scatter(slopes)[free]
+    jacobian = model.pattern.jacobian(slopes)[free]
     gram = (jacobian.T @ jacobian).toarray()
     return np.linalg.inv(gram + _RIDGE * np.eye(len(gram)))
 
@@ -31,8 +31,8 @@ def _generic(model: PairModel) -> np.ndarray:
 
 def spare_information(model: PairModel, vector: np.ndarray) -> np.ndarray:
     """Return one minus each pair's leverage among the pairs without an edge."""
-    columns = model.columns
-    slopes = model.common(vector)[1] * (columns >= 0)
+    columns = model.pattern.terms[:, :3]
+    slopes = model.pattern.correlations(vector)[1] * (columns >= 0)
     inverse = _inverse_gram(model, slopes)[columns[:, :, None], columns[:, None, :]]
     return 1 - np.einsum("pa,pab,pb->p", slopes, inverse, slopes)
 
@@ -47,7 +47,10 @@ def identified_additions(model: PairModel) -> np.ndarray:
 
 def unidentified_parameters(model: PairModel) -> np.ndarray:
     """Flag the loadings and factor correlations that no data of this design could fix."""
-    return _inverse_gram(model, model.common(_generic(model))[1]).diagonal() * _RIDGE > 1e-4
+    return (
+        _inverse_gram(model, model.pattern.correlations(_generic(model))[1]).diagonal() * _RIDGE
+        > 1e-4
+    )
 
 
 def unidentified_edges(statistics: PairStatistics, graph: ItemGraph) -> list[tuple[Any, Any]]:

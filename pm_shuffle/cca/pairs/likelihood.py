@@ -1,109 +1,87 @@
 """Two log likelihoods of the pair tables, compiled, with their gradients.
 
-Each takes ``corr, slope, cutpoints, dependence`` and then the arrays that its companion
-function prepares. Each returns the value and its gradient in those four. Neither checks that
-the parameters are valid.
+Each takes the parameters and then the arrays that its companion function prepares, and returns the
+value and its gradient. Neither checks that the parameters are valid.
 """
 
 import math
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from pm_shuffle.backend.jit import jit
+from pm_shuffle.cca.families.family import GAUSSIAN
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.pair_grids import (
-    CORR,
-    CUT_1,
-    CUT_2,
-    DEPENDENCE,
-    SLOPE_1,
-    SLOPE_2,
-    SMALLEST_CELL,
-    VALUE,
-    corners,
-    edge_links,
-    make_links,
-    pair_cdfs,
-)
+from pm_shuffle.cca.laws import pair_grids as layer
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, corners, edge_links, make_links, pair_cdfs
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.fit import fit_graph
+from pm_shuffle.cca.pairs.implied import implied_correlations, to_parameters
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 from pm_shuffle.cca.pairs.tables import PairTables
 
-Gradient = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-ValueAndGradient = tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
-
-def composite_arrays(tables: PairTables, graph: ItemGraph, family: str) -> tuple[np.ndarray, ...]:
+def composite_arrays(tables: PairTables, graph: ItemGraph) -> tuple[np.ndarray, ...]:
     """Return the constant arguments of `composite_loglik`."""
     edges = tables.edge_pairs(graph)
     others = np.setdiff1d(np.arange(len(tables.counts)), edges)
     first, second = tables.pairs
     plain = make_links(first[others], second[others], 0 * graph.degree, graph.is_reversed)
-    links = np.vstack([edge_links(graph, family), plain])
+    links = np.vstack([edge_links(graph), plain])
     return graph.item_factor, links, np.ascontiguousarray(tables.joint[np.append(edges, others)])
 
 
-def calibrated_arrays(
-    statistics: PairStatistics, graph: ItemGraph, family: str
-) -> tuple[np.ndarray, ...]:
+def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.ndarray, ...]:
     """Return the constant arguments of `calibrated_loglik`.
 
     The statistics are reduced to one for each parameter: the thresholds, the diagonally weighted
-    scores of the pairs without an edge, and each edge's own correlation. Their covariance is the
+    sums over the pairs without an edge, and each edge's own correlation. Their covariance is the
     sandwich estimate, so the likelihood's curvature is the Godambe information.
     """
-    fit = fit_graph(statistics, graph, "gaussian")
+    fit = fit_graph(statistics, graph.with_family(GAUSSIAN))
     fit.warn_unless_converged()
-    model, tables = fit.model, statistics.tables
-    edges, n_shared = model.edge_pairs, model.n_shared
-    slopes = model.common(fit.vector)[1]
-    weight = 1 / statistics.variance
+    pattern, edges = fit.model.pattern, fit.model.edge_pairs
+    slopes, weight = pattern.correlations(fit.vector)[1], 1 / statistics.variance
     weight[edges] = 0
-    scores = slopes * weight[:, None] * (model.columns >= 0)
-    entries = np.ones(len(edges)), (np.arange(len(edges)), edges)
-    own = sparse.csr_array(entries, shape=(len(edges), len(weight)))
-    covariance = statistics.covariance(sparse.vstack([model.scatter(scores).T, own], format="csr"))
+    weighted = slopes * weight[pattern.terms[:, 3], None] * (pattern.terms[:, :3] >= 0)
+    projection, jacobian = pattern.jacobian(weighted).T, pattern.jacobian(slopes)
 
-    # With few rows the covariance is noisy or singular. Shrink it toward independence on the
-    # scale of the estimates, where that leaves each one's standard error as it is.
+    # The bread turns the statistics into estimates: an edge's is what the factors leave.
+    inverse = np.linalg.inv((projection @ jacobian).toarray() + np.eye(pattern.size))
+    bread = block_diag(inverse, np.eye(len(edges)))
+    left = -(jacobian[edges] @ inverse) * statistics.tables.testable[edges, None]
+    bread[pattern.size :, : pattern.size] = left
+    own = sparse.eye_array(len(weight), format="csr")[edges]
+    covariance = statistics.sandwich(sparse.vstack([projection, own], format="csr"), bread)
+    basis = block_diag(np.eye(len(covariance) - len(bread)), bread)
+    whitening = solve_triangular(_shrunk_root(statistics, covariance), basis, lower=True)
+
+    of_edges = graph.item_factor, edge_links(graph), corners(statistics.expected_influence[edges])
+    observed = statistics.thresholds, statistics.correlation
+    return *of_edges, *observed, pattern.terms, weighted, np.ascontiguousarray(whitening)
+
+
+def _shrunk_root(statistics: PairStatistics, covariance: np.ndarray) -> np.ndarray:
+    """Shrink a covariance toward independence, as few rows leave it noisy, and factorise it."""
     item = np.nonzero(np.isfinite(statistics.thresholds))[0]
-    shared, last = slice(len(item), len(item) + n_shared), slice(len(item) + n_shared, None)
-    jacobian = model.scatter(slopes)
-    inverse = np.linalg.inv((model.scatter(scores).T @ jacobian).toarray() + np.eye(n_shared))
-    basis = np.eye(len(covariance))
-    basis[shared, shared] = inverse
-    basis[last, shared] = -(jacobian[edges] @ inverse) * tables.testable[edges, None]
-    covariance = basis @ covariance @ basis.T
     group = np.append(item, -1 - np.arange(len(covariance) - len(item)))
-    n_rows = tables.margins.sum(axis=1).min()
-    covariance *= np.where(group[:, None] == group, 1, n_rows / (n_rows + len(group) / 4))
+    n_rows = statistics.tables.margins.sum(axis=1).min()
+    shrunk = covariance * np.where(group[:, None] == group, 1, n_rows / (n_rows + len(group) / 4))
     # A statistic without any data is always zero; any variance serves for it.
-    covariance += np.diag(covariance.diagonal() == 0)
-    whitening = solve_triangular(np.linalg.cholesky(covariance), basis, lower=True)
-    return (
-        graph.item_factor,
-        edge_links(graph, family),
-        corners(statistics.expected_influence[edges]),
-        statistics.thresholds,
-        tables.square(statistics.correlation),
-        np.maximum(model.columns[:, 2], 0),
-        scores,
-        np.ascontiguousarray(whitening),
-    )
+    return np.linalg.cholesky(shrunk + np.diag(shrunk.diagonal() == 0))
 
 
 @jit
-def _grids(
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
-    item_factor: np.ndarray,
-    links: np.ndarray,
-) -> np.ndarray:
+def _zeros_like(parameters: Parameters) -> Parameters:
+    corr, slope, cutpoints, dependence = parameters
+    return Parameters(0 * corr, 0 * slope, np.zeros(cutpoints.shape), 0 * dependence)
+
+
+@jit
+def _grids(parameters: Parameters, item_factor: np.ndarray, links: np.ndarray) -> np.ndarray:
     """Evaluate pairs, of which the first are the edges."""
+    corr, slope, cutpoints, dependence = parameters
     factor_corr, padded = np.ones(len(links)), np.zeros(len(links))
     for pair in range(len(links)):
         one, other = item_factor[links[pair, 0]], item_factor[links[pair, 1]]
@@ -111,55 +89,46 @@ def _grids(
             factor_corr[pair] = (corr[one, other] + corr[other, one]) / 2
         if pair < len(dependence):
             padded[pair] = dependence[pair]
-    return pair_cdfs(links, factor_corr, padded, slope.copy(), cutpoints.copy())
+    return pair_cdfs(links, factor_corr, padded, slope, cutpoints)
 
 
 @jit
 def _pull_back(
     grid: np.ndarray,
     weights: np.ndarray,
-    scale: float,
     pair: int,
     item_factor: np.ndarray,
     links: np.ndarray,
-    gradient: Gradient,
+    gradient: Parameters,
 ) -> None:
-    """Add the gradient of scale × Σ weights × grid."""
+    """Add the gradient of Σ weights × grid."""
     by_corr, by_slope, by_cutpoints, by_dependence = gradient
     i, j, size = links[pair, 0], links[pair, 1], len(weights)
     for k in range(1, size):
         for m in range(1, size):
-            weight = scale * weights[k, m]
-            by_slope[i] += weight * grid[SLOPE_1, k, m]
-            by_slope[j] += weight * grid[SLOPE_2, k, m]
+            weight = weights[k, m]
+            by_slope[i] += weight * grid[layer.SLOPE_1, k, m]
+            by_slope[j] += weight * grid[layer.SLOPE_2, k, m]
             if k < size - 1:
-                by_cutpoints[i, k - 1] += weight * grid[CUT_1, k, m]
+                by_cutpoints[i, k - 1] += weight * grid[layer.CUT_1, k, m]
             if m < size - 1:
-                by_cutpoints[j, m - 1] += weight * grid[CUT_2, k, m]
+                by_cutpoints[j, m - 1] += weight * grid[layer.CUT_2, k, m]
             if item_factor[i] != item_factor[j]:
-                by_corr[item_factor[i], item_factor[j]] += weight * grid[CORR, k, m] / 2
-                by_corr[item_factor[j], item_factor[i]] += weight * grid[CORR, k, m] / 2
+                by_corr[item_factor[i], item_factor[j]] += weight * grid[layer.CORR, k, m] / 2
+                by_corr[item_factor[j], item_factor[i]] += weight * grid[layer.CORR, k, m] / 2
             if pair < len(by_dependence):
-                by_dependence[pair] += weight * grid[DEPENDENCE, k, m]
+                by_dependence[pair] += weight * grid[layer.DEPENDENCE, k, m]
 
 
 @jit
 def composite_loglik(
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
-    item_factor: np.ndarray,
-    links: np.ndarray,
-    counts: np.ndarray,
-) -> ValueAndGradient:
+    parameters: Parameters, item_factor: np.ndarray, links: np.ndarray, counts: np.ndarray
+) -> tuple[float, Parameters]:
     """Return the sum over pairs of their tables' log likelihoods, and its gradient."""
-    grids = _grids(corr, slope, cutpoints, dependence, item_factor, links)
-    by_corr, by_slope = np.zeros(corr.shape), np.zeros(len(slope))
-    gradient = by_corr, by_slope, np.zeros(cutpoints.shape), np.zeros(len(dependence))
+    grids, gradient = _grids(parameters, item_factor, links), _zeros_like(parameters)
     value, size = 0.0, counts.shape[1]
     for pair in range(len(links)):
-        cdf, weights = grids[pair, VALUE], np.zeros((size + 1, size + 1))
+        cdf, weights = grids[pair, layer.VALUE], np.zeros((size + 1, size + 1))
         for k in range(size):
             for m in range(size):
                 mass = cdf[k + 1, m + 1] - cdf[k, m + 1] - cdf[k + 1, m] + cdf[k, m]
@@ -172,8 +141,8 @@ def composite_loglik(
                 weights[k, m + 1] -= ratio
                 weights[k + 1, m] -= ratio
                 weights[k, m] += ratio
-        _pull_back(grids[pair], weights, 1.0, pair, item_factor, links, gradient)
-    return value, by_corr, by_slope, gradient[2], gradient[3]
+        _pull_back(grids[pair], weights, pair, item_factor, links, gradient)
+    return value, gradient
 
 
 @jit(fastmath={"contract", "reassoc"})
@@ -191,70 +160,48 @@ def _quadratic_form(whitening: np.ndarray, misfit: np.ndarray) -> tuple[float, n
 
 @jit
 def calibrated_loglik(
-    corr: np.ndarray,
-    slope: np.ndarray,
-    cutpoints: np.ndarray,
-    dependence: np.ndarray,
+    parameters: Parameters,
     item_factor: np.ndarray,
     links: np.ndarray,
     edge_weights: np.ndarray,
     thresholds: np.ndarray,
     observed: np.ndarray,
-    corr_place: np.ndarray,
-    scores: np.ndarray,
+    terms: np.ndarray,
+    weighted: np.ndarray,
     whitening: np.ndarray,
-) -> ValueAndGradient:
+) -> tuple[float, Parameters]:
     """Return the normal log likelihood of the reduced statistics, and its gradient."""
-    n_items, n_edges = len(slope), len(links)
-    shrink = np.empty(n_items)
-    misfit, place = np.zeros(len(whitening)), 0
-    for i in range(n_items):
-        shrink[i] = 1 / math.sqrt(1 + slope[i] ** 2)
-        for k in range(thresholds.shape[1]):
-            if thresholds[i, k] != np.inf:
-                misfit[place] = cutpoints[i, k] * shrink[i] - thresholds[i, k]
-                place += 1
-    start, pair = place, 0
-    for i in range(n_items):
-        for j in range(i + 1, n_items):
-            one, other = item_factor[i], item_factor[j]
-            rho = 1.0 if one == other else (corr[one, other] + corr[other, one]) / 2
-            gap = slope[i] * shrink[i] * slope[j] * shrink[j] * rho - observed[i, j]
-            misfit[start + i] += scores[pair, 0] * gap
-            misfit[start + j] += scores[pair, 1] * gap
-            misfit[start + corr_place[pair]] += scores[pair, 2] * gap
-            pair += 1
-    grids = _grids(corr, slope, cutpoints, dependence, item_factor, links)
-    last = len(misfit) - n_edges
-    for edge in range(n_edges):
-        for k in range(grids.shape[2]):
-            for m in range(grids.shape[2]):
-                misfit[last + edge] += edge_weights[edge, k, m] * grids[edge, VALUE, k, m]
+    corr, slope, cutpoints, _ = parameters
+    shrink, finite = 1 / np.sqrt(1 + slope**2), np.argwhere(thresholds != np.inf)
+    upper = np.column_stack(np.triu_indices(len(corr), 1))
+    start, last = len(finite), len(whitening) - len(links)
+    vector, misfit = np.ones(last - start + 1), np.zeros(len(whitening))
+    for i in range(len(slope)):
+        vector[i] = slope[i] * shrink[i]
+    for at, (k, m) in enumerate(upper):
+        vector[len(slope) + at] = (corr[k, m] + corr[m, k]) / 2
 
+    implied, slopes = implied_correlations(terms, vector, len(observed))
+    grids = _grids(parameters, item_factor, links)
+    for at, (i, k) in enumerate(finite):
+        misfit[at] = cutpoints[i, k] * shrink[i] - thresholds[i, k]
+    misfit[start:last] = to_parameters(terms, weighted, implied - observed, last - start)
+    for edge, k, m in np.ndindex(edge_weights.shape):
+        misfit[last + edge] += edge_weights[edge, k, m] * grids[edge, layer.VALUE, k, m]
     value, pull = _quadratic_form(whitening, misfit)
 
-    by_corr, by_slope = np.zeros(corr.shape), np.zeros(n_items)
-    gradient = by_corr, by_slope, np.zeros(cutpoints.shape), np.zeros(n_edges)
-    place = pair = 0
-    for i in range(n_items):
-        for k in range(thresholds.shape[1]):
-            if thresholds[i, k] != np.inf:
-                gradient[2][i, k] = pull[place] * shrink[i]
-                by_slope[i] -= pull[place] * cutpoints[i, k] * slope[i] * shrink[i] ** 3
-                place += 1
-        for j in range(i + 1, n_items):
-            one, other = item_factor[i], item_factor[j]
-            rho = 1.0 if one == other else (corr[one, other] + corr[other, one]) / 2
-            by_gap = scores[pair, 0] * pull[start + i] + scores[pair, 1] * pull[start + j]
-            by_gap += scores[pair, 2] * pull[start + corr_place[pair]]
-            by_gap *= shrink[i] * shrink[j]
-            by_slope[i] += by_gap * rho * slope[j] * shrink[i] ** 2
-            by_slope[j] += by_gap * rho * slope[i] * shrink[j] ** 2
-            if one != other:
-                by_corr[one, other] += by_gap * slope[i] * slope[j] / 2
-                by_corr[other, one] += by_gap * slope[i] * slope[j] / 2
-            pair += 1
-    for edge in range(n_edges):
-        scale = pull[last + edge]
-        _pull_back(grids[edge], edge_weights[edge], scale, edge, item_factor, links, gradient)
-    return value, by_corr, by_slope, gradient[2], gradient[3]
+    gradient, by_pair = _zeros_like(parameters), np.zeros(len(observed))
+    for term, which in np.ndindex(weighted.shape):
+        by_pair[terms[term, 3]] += weighted[term, which] * pull[start + terms[term, which]]
+    by_vector = to_parameters(terms, slopes, by_pair, last - start)
+    for i in range(len(slope)):
+        gradient.slope[i] = by_vector[i] * shrink[i] ** 3
+    for at, (k, m) in enumerate(upper):
+        gradient.corr[k, m] = gradient.corr[m, k] = by_vector[len(slope) + at] / 2
+    for at, (i, k) in enumerate(finite):
+        gradient.cutpoints[i, k] = pull[at] * shrink[i]
+        gradient.slope[i] -= pull[at] * cutpoints[i, k] * slope[i] * shrink[i] ** 3
+    for edge in range(len(links)):
+        weights = pull[last + edge] * edge_weights[edge]
+        _pull_back(grids[edge], weights, edge, item_factor, links, gradient)
+    return value, gradient

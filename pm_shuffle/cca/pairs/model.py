@@ -9,42 +9,24 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
+from pm_shuffle.cca.families.correlation import correlation_matrix
+from pm_shuffle.cca.families.penalties import Expansion, bounded_penalty, determinant_penalty
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.pair_grids import (
-    CORR,
-    CUT_1,
-    CUT_2,
-    DEPENDENCE,
-    SLOPE_1,
-    SLOPE_2,
-    VALUE,
-    corners,
-    edge_links,
-    pair_cdfs,
-)
+from pm_shuffle.cca.laws.pair_grids import corners, edge_links, pair_cdfs
+from pm_shuffle.cca.laws.parameters import Parameters
+from pm_shuffle.cca.pairs.implied import LoadingPattern
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 from pm_shuffle.cca.pairs.tables import PairTables
-
-SLOPE_SCALE = 3.0
-THETA_SCALE = 10.0
-THETA_BOUND = 50.0
-
-# A value, its gradient, and a positive semi-definite matrix of curvatures.
-Expansion = tuple[float, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class PairModel:
-    """The pairwise model of one graph and family, for given statistics.
-
-    Besides "frank" and "gaussian" there is the family "free": residual correlations that need
-    not form a valid matrix together. It measures an edge's effect whatever its true family.
-    """
+    """The pairwise model of one graph, for given statistics."""
 
     statistics: PairStatistics
     graph: ItemGraph
-    family: str = "gaussian"
 
     @property
     def tables(self) -> PairTables:
@@ -57,94 +39,62 @@ class PairModel:
         return self.tables.edge_pairs(self.graph)
 
     @cached_property
-    def factor_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The two factors of each correlation in the vector."""
-        return np.triu_indices(len(self.graph.factors), 1)
+    def pattern(self) -> LoadingPattern:
+        """Each item's one loading, so that the terms are the pairs."""
+        return LoadingPattern(np.arange(len(self.graph.item_factor)), self.graph.item_factor)
 
     @property
     def n_shared(self) -> int:
         """The number of loadings and factor correlations, which lead the vector."""
-        return len(self.graph.item_factor) + len(self.factor_pairs[0])
+        return self.pattern.size
 
     def split(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the loadings, the factors' correlation matrix and the dependence."""
-        n_items = len(self.graph.item_factor)
-        corr = _correlation_matrix(
-            len(self.graph.factors), *self.factor_pairs, vector[n_items : self.n_shared]
-        )
-        return vector[:n_items], corr, vector[self.n_shared :]
+        loading, upper, dependence = np.split(vector, [len(self.graph.degree), self.n_shared])
+        n_factors = self.graph.item_factor[-1] + 1
+        return loading, correlation_matrix(n_factors, self.pattern.factor_pairs, upper), dependence
 
-    def natural(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slopes and the cutpoints."""
-        loading = vector[: len(self.graph.item_factor)]
+    def parameters(self, vector: np.ndarray) -> Parameters:
+        """Return the vector on the scale of the answers' law."""
+        loading, corr, dependence = self.split(vector)
         stretch = (1 - loading**2) ** -0.5
-        return loading * stretch, self.statistics.thresholds * stretch[:, None]
-
-    def factor_corr(self, vector: np.ndarray) -> np.ndarray:
-        """Return the correlation of each pair's two factors."""
-        first, second = self.tables.pairs
-        return self.split(vector)[1][self.graph.item_factor[first], self.graph.item_factor[second]]
+        cutpoints = self.statistics.thresholds * stretch[:, None]
+        return Parameters(corr, loading * stretch, cutpoints, dependence)
 
     def residual_scale(self, vector: np.ndarray) -> np.ndarray:
         """Return what a residual correlation of 1 adds to each pair's correlation."""
         first, second = self.tables.pairs
         return np.sqrt((1 - vector[first] ** 2) * (1 - vector[second] ** 2))
 
-    def common(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the correlations due to the factors, and their slopes in `columns`."""
-        first, second = self.tables.pairs
-        one, other, corr = vector[first], vector[second], self.factor_corr(vector)
-        return one * other * corr, np.column_stack([other * corr, one * corr, one * other])
-
-    @cached_property
-    def columns(self) -> np.ndarray:
-        """For each pair, the places in the vector of two loadings and a factor correlation.
-
-        Two items of one factor have no such correlation, and the place −1.
-        """
-        first, second = self.tables.pairs
-        factor, n_factors = self.graph.item_factor, len(self.graph.factors)
-        place = np.full((n_factors, n_factors), -1)
-        place[self.factor_pairs] = np.arange(len(factor), self.n_shared)
-        return np.column_stack([first, second, place[factor[first], factor[second]]])
-
-    def scatter(self, slopes: np.ndarray) -> sparse.csr_array:
-        """Spread each pair's slopes in `columns` into a matrix, pairs × shared parameters."""
-        rows, which = np.nonzero(self.columns >= 0)
-        entries = slopes[rows, which], (rows, self.columns[rows, which])
-        return sparse.csr_array(entries, shape=(len(slopes), self.n_shared))
-
     def edge_grids(
-        self, vector: np.ndarray, pairs: np.ndarray, links: np.ndarray, dependence: np.ndarray
+        self, vector: np.ndarray, links: np.ndarray, dependence: np.ndarray
     ) -> np.ndarray:
         """Return the grids of some pairs as edges, with their slopes in the vector's terms.
 
-        The five layers are the value, the slopes in `columns`, and the slope in the dependence.
+        The five layers are the value, the three slopes of a term, and that in the dependence.
         """
-        slope, cutpoints = self.natural(vector)
-        grids = pair_cdfs(links, self.factor_corr(vector)[pairs], dependence, slope, cutpoints)
+        corr, slope, cutpoints, _ = self.parameters(vector)
+        first, second = self.graph.item_factor[links[:, :2].T]
+        grids = pair_cdfs(links, corr[first, second], dependence, slope, cutpoints)
         # At fixed thresholds, a loading moves the cutpoints as well as the slope.
         by_slope = (1 + slope**2) ** 1.5
         by_cut = np.pad(np.where(np.isfinite(cutpoints), cutpoints, 0), [(0, 0), (1, 1)])
         by_cut *= (slope * np.sqrt(1 + slope**2))[:, None]
-        first, second = links[:, 0], links[:, 1]
-        grids[:, SLOPE_1] *= by_slope[first, None, None]
-        grids[:, SLOPE_1] += grids[:, CUT_1] * by_cut[first, :, None]
-        grids[:, SLOPE_2] *= by_slope[second, None, None]
-        grids[:, SLOPE_2] += grids[:, CUT_2] * by_cut[second, None, :]
-        return grids[:, [VALUE, SLOPE_1, SLOPE_2, CORR, DEPENDENCE]]
+        value, by_slope1, by_slope2, by_cut1, by_cut2, *rest = grids.swapaxes(0, 1)
+        first, second = links[:, :2].T
+        by_first = by_slope1 * by_slope[first, None, None] + by_cut1 * by_cut[first, :, None]
+        by_second = by_slope2 * by_slope[second, None, None] + by_cut2 * by_cut[second, None, :]
+        return np.stack([value, by_first, by_second, *rest], axis=1)
 
     def misfit(self, vector: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """Return the implied less the observed correlations, and the Jacobian of that."""
-        implied, slopes = self.common(vector)
+        implied, slopes = self.pattern.correlations(vector)
         misfit = implied - self.statistics.correlation
         pairs, dependence = self.edge_pairs, vector[self.n_shared :]
-        links = edge_links(self.graph, self.family)
-        if self.family == "frank":
+        links = edge_links(self.graph)
+        if self.graph.edge_family.is_copula:
             weights = corners(self.statistics.expected_influence[pairs])
-            layers = np.einsum(
-                "elkm,ekm->el", self.edge_grids(vector, pairs, links, dependence), weights
-            )
+            layers = np.einsum("elkm,ekm->el", self.edge_grids(vector, links, dependence), weights)
             misfit[pairs], slopes[pairs], by_dependence = layers[:, 0], layers[:, 1:4], layers[:, 4]
         else:
             by_dependence = self.residual_scale(vector)[pairs] * links[:, 4] * links[:, 5]
@@ -153,38 +103,18 @@ class PairModel:
             slopes[pairs, :2] -= added[:, None] * loading / (1 - loading**2)
         entries = by_dependence, (pairs, np.arange(len(pairs)))
         own = sparse.csr_array(entries, shape=(len(misfit), len(pairs)))
-        return misfit, sparse.hstack([self.scatter(slopes), own], format="csr")
+        return misfit, sparse.hstack([self.pattern.jacobian(slopes), own], format="csr")
 
     def penalty(self, vector: np.ndarray) -> Expansion | None:
-        """Return minus the log prior, or None outside the valid parameters.
-
-        The prior is weak, but falls to zero at every boundary, so an optimum is always
-        admissible. A vector may stop before the dependence.
-        """
-        n_items, n_shared = len(self.graph.item_factor), self.n_shared
-        parts = [
-            _bounded_penalty(vector[:n_items], 1.0, SLOPE_SCALE),
-            _determinant_penalty(
-                len(self.graph.factors), *self.factor_pairs, vector[n_items:n_shared]
-            ),
-        ]
-        if len(vector) > n_shared and self.family == "frank":
-            parts.append(_bounded_penalty(vector[n_shared:], THETA_BOUND, THETA_SCALE))
-        elif len(vector) > n_shared and self.family == "free":
-            parts.append(_bounded_penalty(vector[n_shared:], 1.0, SLOPE_SCALE))
-        elif len(vector) > n_shared:
-            # Reversing items changes signs by rows and columns, and not the determinant.
-            first, second = self.graph.edge_items.T
-            parts.append(_determinant_penalty(n_items, first, second, vector[n_shared:]))
-        value, gradient, curvature = 0.0, np.zeros(len(vector)), np.zeros((len(vector),) * 2)
-        start = 0
-        for part in parts:
-            if part is None:
-                return None
-            own = slice(start, start + len(part[1]))
-            value, gradient[own], curvature[own, own] = value + part[0], part[1], part[2]
-            start = own.stop
-        return value, gradient, curvature
+        """Return minus the log prior, or None if invalid. A vector may lack the dependence."""
+        loading, upper, dependence = np.split(vector, [len(self.graph.degree), self.n_shared])
+        parts = [bounded_penalty(loading), determinant_penalty(self.pattern.factor_pairs, upper)]
+        if len(dependence):
+            parts.append(self.graph.edge_family.penalty(self.graph.edge_items, dependence))
+        if None in parts:
+            return None
+        values, gradients, curvatures = zip(*filter(None, parts), strict=True)
+        return sum(values), np.concatenate(gradients), block_diag(*curvatures)
 
     def start(self) -> np.ndarray:
         """Return a valid vector: principal axes of each factor's items, and no dependence."""
@@ -201,43 +131,12 @@ class PairModel:
         corr = pattern.T @ observed @ pattern / ((pattern**2).T @ known @ pattern**2 + 1e-3)
         np.fill_diagonal(corr, 0)
         corr *= 0.9 / max(-np.linalg.eigvalsh(corr)[0], 0.9)
-        return np.concatenate([loading, corr[self.factor_pairs], np.zeros(len(self.edge_pairs))])
+        upper = corr[*self.pattern.factor_pairs.T]
+        return np.concatenate([loading, upper, np.zeros(len(self.edge_pairs))])
 
     def orient(self, vector: np.ndarray) -> np.ndarray:
         """Turn each factor so that its standardised loadings have a positive sum."""
         loading, corr, dependence = self.split(vector)
         sign = np.where(np.bincount(self.graph.item_factor, loading) < 0, -1, 1)
-        corr = (corr * np.outer(sign, sign))[self.factor_pairs]
+        corr = (corr * np.outer(sign, sign))[*self.pattern.factor_pairs.T]
         return np.concatenate([loading * sign[self.graph.item_factor], corr, dependence])
-
-
-def _correlation_matrix(
-    size: int, first: np.ndarray, second: np.ndarray, values: np.ndarray
-) -> np.ndarray:
-    matrix = np.eye(size)
-    matrix[first, second] = matrix[second, first] = values
-    return matrix
-
-
-def _bounded_penalty(values: np.ndarray, bound: float, scale: float) -> Expansion | None:
-    """Expand Σ x² / (2 scale² (1 − (x / bound)²)): for loadings, a normal prior on the slopes."""
-    room = 1 - (values / bound) ** 2
-    if not (room > 0).all():
-        return None
-    value = (values**2 / room).sum() / (2 * scale**2)
-    return value, values / (room * scale) ** 2, np.diag((4 - 3 * room) / room**3 / scale**2)
-
-
-def _determinant_penalty(
-    size: int, first: np.ndarray, second: np.ndarray, values: np.ndarray
-) -> Expansion | None:
-    """Expand −½ log det of the correlation matrix with the given entries."""
-    matrix = _correlation_matrix(size, first, second, values)
-    try:
-        root = np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        return None
-    inverse = np.linalg.inv(matrix)
-    curvature = inverse[np.ix_(first, first)] * inverse[np.ix_(second, second)]
-    curvature += inverse[np.ix_(first, second)] * inverse[np.ix_(second, first)]
-    return -np.log(root.diagonal()).sum(), -inverse[first, second], curvature

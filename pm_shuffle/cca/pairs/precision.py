@@ -25,7 +25,7 @@ class StructuredPrecision:
     """Weights that allow for the correlation between pairs, in memory of order items².
 
     Each pair keeps its own variance. Two pairs are correlated as Pearson correlations of normal
-    variables would be, if those had the correlation matrix C of the scored answers. That law has
+    variables would be, if those had the correlation matrix C of the answers' means. That law has
     an explicit inverse (Jennrich's): with K = C⁻¹ and M = (I + C ∘ K)⁻¹, its entry for the pairs
     ij and kl is
 
@@ -38,7 +38,7 @@ class StructuredPrecision:
         self, statistics: PairStatistics, variance: np.ndarray, implied: np.ndarray
     ) -> None:
         self._tables = tables = statistics.tables
-        corr = _score_correlation(statistics, implied)
+        corr = _answer_correlation(statistics, implied)
         self._inverse = np.linalg.inv(corr)
         self._scaling = np.linalg.inv(np.eye(len(corr)) + corr * self._inverse)
         self._weight = (1 - corr[tables.pairs] ** 2) / np.sqrt(variance)
@@ -104,21 +104,21 @@ def as_dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-def _score_correlation(statistics: PairStatistics, implied: np.ndarray) -> np.ndarray:
-    """Correlate the answers' normal scores, where no answer scores the mean.
+def _answer_correlation(statistics: PairStatistics, implied: np.ndarray) -> np.ndarray:
+    """Correlate the answers' normal means, where no answer counts as 0.
 
     That shrinks an entry just as missing answers shrink the overlap of two pairs' rows.
     """
     tables = statistics.tables
     density = np.pad(np.exp(-(statistics.thresholds**2) / 2), [(0, 0), (1, 1)])
-    scores = -np.diff(density) / np.where(tables.margins > 0, tables.margins, np.inf)
-    spread = np.sqrt((tables.margins * scores**2).sum(axis=1))
-    scores /= spread[:, None]
+    means = -np.diff(density) / np.where(tables.margins > 0, tables.margins, np.inf)
+    spread = np.sqrt((tables.margins * means**2).sum(axis=1))
+    means /= spread[:, None]
     first, second = tables.pairs
-    corr = np.einsum("pk,pkl,pl->p", scores[first], tables.joint, scores[second])
+    corr = np.einsum("pk,pkl,pl->p", means[first], tables.joint, means[second])
     # The inverse of a sample correlation matrix is noisy when rows are few. So lean on the
-    # factor model, weakened by each score's correlation with its normal response.
+    # factor model, weakened by each mean's correlation with its normal response.
     fidelity = spread * tables.margins.sum(axis=1) / np.sqrt(2 * np.pi * tables.n_rows)
-    trust = tables.n_rows / (tables.n_rows + _ROWS_AN_ITEM * len(scores))
+    trust = tables.n_rows / (tables.n_rows + _ROWS_AN_ITEM * len(means))
     corr = trust * corr + (1 - trust) * implied * fidelity[first] * fidelity[second]
     return tables.square(corr, diagonal=1.0)

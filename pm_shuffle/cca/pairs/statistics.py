@@ -5,22 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
 
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.data.rows import read_rows
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.pair_grids import (
-    CUT_1,
-    CUT_2,
-    DEPENDENCE,
-    SMALLEST_CELL,
-    VALUE,
-    cells,
-    corners,
-    make_links,
-    pair_cdfs,
-)
+from pm_shuffle.cca.laws import pair_grids
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, cells, corners, make_links, pair_cdfs
 from pm_shuffle.cca.pairs.level_order import check_level_order
 from pm_shuffle.cca.pairs.tables import PairTables, check_graph_size
 
@@ -78,18 +70,16 @@ class PairStatistics:
         """Estimate thresholds from the margins, then each pair's correlation."""
         thresholds, on_threshold = _estimate_thresholds(tables)
         correlation = _estimate_correlations(tables, thresholds)
-        grids = normal_grids(tables, thresholds, correlation)
-        mass = cell_masses(grids)
-        score = cells(grids[:, DEPENDENCE]) / mass
-        n_joint = tables.joint.sum(axis=(1, 2))[:, None, None]
-        information = (n_joint * mass * score**2).sum(axis=(1, 2)) + _bend(correlation)
-        score /= information[:, None, None]
+        normal = NormalPairs(tables, thresholds, correlation)
+        grids, mass, n_joint = normal.grids, normal.mass, tables.joint.sum((1, 2), keepdims=True)
+        information = normal.expand()[1] + _bend(correlation)
+        score = normal.cell_slopes / information[:, None, None]
 
         # An answer also moves its item's thresholds, and through them the correlation.
         first, second = tables.pairs
         weights = n_joint * corners(score)
-        by_first = (weights * grids[:, CUT_1]).sum(axis=2)[:, 1:-1]
-        by_second = (weights * grids[:, CUT_2]).sum(axis=1)[:, 1:-1]
+        by_first = (weights * grids[:, pair_grids.CUT_1]).sum(axis=2)[:, 1:-1]
+        by_second = (weights * grids[:, pair_grids.CUT_2]).sum(axis=1)[:, 1:-1]
         via_first = np.einsum("pk,pky->py", by_first, on_threshold[first])[:, :, None]
         via_second = np.einsum("pk,pky->py", by_second, on_threshold[second])[:, None, :]
         influence = np.pad(score, [(0, 0), (0, 1), (0, 1)]) - via_first - via_second
@@ -101,17 +91,8 @@ class PairStatistics:
         unseen = (n_joint * mass * (tables.joint == 0) * influence[:, :-1, :-1] ** 2).sum((1, 2))
         variance = (tables.squares * influence**2).sum(axis=(1, 2)) + unseen
         variance[~tables.testable] = np.inf
-        return cls(
-            tables,
-            thresholds,
-            correlation,
-            variance,
-            information,
-            influence,
-            on_threshold,
-            unseen,
-            expected,
-        )
+        influences = influence, on_threshold, unseen, expected
+        return cls(tables, thresholds, correlation, variance, information, *influences)
 
     def composite(self) -> "PairStatistics":
         """Return the statistics with the variances by which a composite likelihood weights them."""
@@ -126,24 +107,20 @@ class PairStatistics:
         # The ratio is 0 / 0 at no distance, so stay a tenth of a standard error away.
         gap = null - self.correlation
         least = 0.1 * np.minimum(self.information**-0.5, 1 - np.abs(self.correlation))
-        objective = []
-        near = [self.correlation - least, self.correlation + least]
-        for rho in self.correlation, null, *near:
-            mass = cell_masses(normal_grids(self.tables, self.thresholds, rho))
-            objective.append(
-                (self.tables.joint * np.log(mass)).sum((1, 2)) + np.log1p(-(rho**2)) / 2
-            )
-        best, at_null, below, above = objective
+        best, at_null, below, above = (
+            NormalPairs(self.tables, self.thresholds, rho).loglik() + np.log1p(-(rho**2)) / 2
+            for rho in (self.correlation, null, self.correlation - least, self.correlation + least)
+        )
         far = np.abs(gap) > least
         curvature = (2 * best - below - above) / least**2
         secant = np.where(far, 2 * (best - at_null) / np.where(far, gap, 1) ** 2, curvature)
         return self.variance * np.clip(curvature / np.maximum(secant, 1e-12), 0.5, 100)
 
-    def covariance(self, projection: Any) -> np.ndarray:
-        """Return the covariance of the finite thresholds, then of ``projection @ correlation``.
+    def sandwich(self, projection: Any, bread: np.ndarray) -> np.ndarray:
+        """Return the covariance of the finite thresholds, then of some estimates.
 
-        This is the sandwich estimate, and takes one more pass over the rows. ``projection``,
-        dense or sparse, has a column for each pair.
+        Those are ``bread @ projection @ correlation``, where ``projection``, dense or sparse,
+        has a column for each pair. This takes one more pass over the rows.
         """
         tables = self.tables
         item, level = np.nonzero(np.isfinite(self.thresholds))
@@ -156,22 +133,31 @@ class PairStatistics:
         result[len(item) :, len(item) :] += scaled @ scaled.T
         unseen = on_threshold[:, :-1] * np.sqrt(_smoothed_margins(tables) - tables.margins)[item]
         result[: len(item), : len(item)] += (unseen @ unseen.T) * (item[:, None] == item)
-        return result
+        bread = block_diag(np.eye(len(item)), bread)
+        return bread @ result @ bread.T
 
 
-def normal_grids(
-    tables: PairTables, thresholds: np.ndarray, rho: np.ndarray, pairs: Any = slice(None)
-) -> np.ndarray:
-    """Return `pair_cdfs` for standard normal pairs. DEPENDENCE is the derivative in ``rho``."""
-    first, second = tables.pairs
-    none = np.zeros(len(thresholds))
-    links = make_links(first[pairs], second[pairs], none, none)
-    return pair_cdfs(links, np.zeros(len(links)), rho, none, thresholds)
+class NormalPairs:
+    """Some pairs' tables under standard normal responses with the correlations ``rho``."""
 
+    def __init__(
+        self, tables: PairTables, thresholds: np.ndarray, rho: np.ndarray, pairs: Any = slice(None)
+    ) -> None:
+        none = np.zeros(len(thresholds))
+        links = make_links(tables.pairs[0][pairs], tables.pairs[1][pairs], none, none)
+        self.grids = pair_cdfs(links, np.zeros(len(links)), rho, none, thresholds)
+        self.mass = np.maximum(cells(self.grids[:, pair_grids.VALUE]), 0) + SMALLEST_CELL
+        self.cell_slopes = cells(self.grids[:, pair_grids.DEPENDENCE]) / self.mass
+        self.counts = tables.joint[pairs]
 
-def cell_masses(grids: np.ndarray) -> np.ndarray:
-    """Return the cell probabilities of grids from `pair_cdfs`, kept above zero."""
-    return np.maximum(cells(grids[:, VALUE]), 0) + SMALLEST_CELL
+    def loglik(self) -> np.ndarray:
+        """Return each table's log likelihood."""
+        return (self.counts * np.log(self.mass)).sum(axis=(1, 2))
+
+    def expand(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slope of `loglik` in ``rho``, and its expected information."""
+        each = (self.mass * self.cell_slopes**2).sum(axis=(1, 2))
+        return (self.counts * self.cell_slopes).sum(axis=(1, 2)), self.counts.sum((1, 2)) * each
 
 
 def _bend(rho: np.ndarray) -> np.ndarray:
@@ -201,11 +187,9 @@ def _estimate_correlations(tables: PairTables, thresholds: np.ndarray) -> np.nda
     low, high = np.full_like(rho, -1.0), np.full_like(rho, 1.0)
     active = np.flatnonzero(tables.testable)
     for iteration in range(100):
-        at, counts = rho[active], tables.joint[active]
-        grids = normal_grids(tables, thresholds, at, active)
-        mass, change = cell_masses(grids), cells(grids[:, DEPENDENCE])
-        score = (counts * change / mass).sum(axis=(1, 2)) - at / (1 - at**2)
-        bend = counts.sum(axis=(1, 2)) * (change**2 / mass).sum(axis=(1, 2)) + _bend(at)
+        at = rho[active]
+        score, bend = NormalPairs(tables, thresholds, at, active).expand()
+        score, bend = score - at / (1 - at**2), bend + _bend(at)
         if iteration:
             secant = (previous_score[active] - score) / (at - previous[active])
             bend = np.where(secant > 0, secant, bend)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -39,6 +38,11 @@ def check_size(n_items: int, n_categories: int = 2) -> None:
         )
     if n_items < 2:
         raise ValueError("factors lists one item; pair statistics need at least two.")
+
+
+def pair_position(n_items: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the position among the pairs of each item with a later one."""
+    return first * (2 * n_items - first - 3) // 2 + second - 1
 
 
 @dataclass(frozen=True)
@@ -85,11 +89,6 @@ class PairTables:
         return cls(rows, counts * scale, squares * scale**2, margins * scale, scale)
 
     @property
-    def items(self) -> list[Any]:
-        """The items' names."""
-        return list(self.rows.encoding.levels)
-
-    @property
     def n_rows(self) -> float:
         """The effective number of respondents."""
         return float(self.counts[0].sum())
@@ -110,13 +109,9 @@ class PairTables:
         seen = self.joint > 0
         return (seen.any(axis=1).sum(axis=1) > 1) & (seen.any(axis=2).sum(axis=1) > 1)
 
-    def position(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Return the position among the pairs of each item with a later one."""
-        return first * (2 * len(self.margins) - first - 3) // 2 + second - 1
-
     def edge_pairs(self, graph: ItemGraph) -> np.ndarray:
         """Return the position among the pairs of each of a graph's edges."""
-        return self.position(*np.sort(graph.edge_items, axis=1).T)
+        return pair_position(len(self.margins), *np.sort(graph.edge_items, axis=1).T)
 
     def square(self, values: np.ndarray, diagonal: float = 0.0) -> np.ndarray:
         """Arrange a value for each pair, on the last axis, as a symmetric matrix."""
@@ -128,14 +123,14 @@ class PairTables:
     def block(self, values: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Arrange the pairs' tables among some items by item, other item, and their levels."""
         first, second = np.triu_indices(len(items), 1)
-        own = values[self.position(items[first], items[second]), :-1, :-1]
+        own = values[pair_position(len(self.margins), items[first], items[second]), :-1, :-1]
         block = np.zeros((len(items), len(items), *own.shape[1:]))
         block[first, second], block[second, first] = own, own.mT
         return block
 
     def check_items(self) -> None:
         """Refuse constant and duplicated items by name."""
-        items = self.items
+        items = self.rows.encoding.items
         for item, margin in zip(items, self.margins, strict=True):
             chosen = np.flatnonzero(margin)
             if len(chosen) == 0:

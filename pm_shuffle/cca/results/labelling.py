@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pm_shuffle.cca.families.family import EdgeFamily
 from pm_shuffle.cca.pairs.identification import identified_additions, unidentified_parameters
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.results.result import EDGE, UNREACHABLE, StructureFit
@@ -13,12 +14,9 @@ from pm_shuffle.cca.search.final_fit import FinalFit
 from pm_shuffle.cca.search.problem import UNIDENTIFIED, Outcome
 
 _NAMED = 12
-_DISPERSED = 1.5
 
 
-def label_fit(
-    final: FinalFit, outcome: Outcome, method: str, family: str
-) -> tuple[StructureFit, list[str]]:
+def label_fit(final: FinalFit, outcome: Outcome, method: str) -> tuple[StructureFit, list[str]]:
     """Return the result, and those of its notes that put its estimates in doubt."""
     fit, model = final.fit, final.fit.model
     pairs = _pair_table(final, outcome)
@@ -28,18 +26,17 @@ def label_fit(
     for stage, converged in ("search", outcome.converged), ("final fit", fit.converged):
         if not converged:
             doubts.append(f"The {stage} did not converge. The factors may not suit these answers.")
-    estimates = {name: getattr(fit, name) for name in final.errors}
     result = StructureFit(
         graph=model.graph,
         encoding=model.tables.rows.encoding,
         method=method,
-        family=family,
         n_rows=model.tables.n_rows,
         stopped=outcome.stopped,
-        notes=doubts + _pair_notes(pairs, outcome, family),
+        notes=doubts + _pair_notes(pairs, model.graph.edge_family) + outcome.notes,
         pairs=pairs,
         path=steps.join(path.astype({"score": float, "n_edges": int})),
-        _estimates=estimates | {"search_slope": model.natural(model.orient(outcome.vector))[0]},
+        _estimates=fit.parameters,
+        _search_slope=model.parameters(model.orient(outcome.vector)).slope,
         _errors=final.errors,
     )
     return result, doubts
@@ -55,7 +52,7 @@ def _pair_table(final: FinalFit, outcome: Outcome) -> pd.DataFrame:
     effect, effect_error = np.full((2, len(status)), np.nan)
     effect[edges], effect_error[edges] = final.effect, final.effect_error
     known = np.where(tables.testable, 1, np.nan)
-    items = pd.Index(tables.items, tupleize_cols=False)
+    items = pd.Index(model.graph.items, tupleize_cols=False)
     return pd.DataFrame(
         {
             "item_1": items[tables.pairs[0]],
@@ -83,7 +80,7 @@ def _doubts(model: PairModel, boundary: np.ndarray) -> list[str]:
         [f"the loading of {item!r}" for item in model.graph.items]
         + [
             f"the correlation of {factors[first]!r} and {factors[second]!r}"
-            for first, second in zip(*model.factor_pairs, strict=True)
+            for first, second in model.pattern.factor_pairs
         ]
     )
     loose = unidentified_parameters(model)
@@ -96,10 +93,11 @@ def _doubts(model: PairModel, boundary: np.ndarray) -> list[str]:
     return [note.format(_listed(named)) for note, named in notes.items() if len(named)]
 
 
-def _pair_notes(pairs: pd.DataFrame, outcome: Outcome, family: str) -> list[str]:
-    remedy = " family='gaussian' reaches further." if family == "frank" else ""
+def _pair_notes(pairs: pd.DataFrame, family: EdgeFamily) -> list[str]:
+    name = family.name.title()
+    remedy = " family='gaussian' reaches further." if family.is_copula else ""
     texts = {
-        UNREACHABLE: f"Stronger than a {family.title()} edge can be in this graph: {{}}.{remedy}",
+        UNREACHABLE: f"Stronger than a {name} edge can be in this graph: {{}}.{remedy}",
         UNIDENTIFIED: "An edge would be unidentified, and is left out, at: {}.",
         "untestable": "Untestable, as too few rows answer both items: {}.",
     }
@@ -108,9 +106,4 @@ def _pair_notes(pairs: pd.DataFrame, outcome: Outcome, family: str) -> list[str]
         rows = pairs[pairs["status"] == status]
         if len(rows):
             notes.append(text.format(_listed(map("{} ~~ {}".format, rows.item_1, rows.item_2))))
-    if outcome.dispersion > _DISPERSED:
-        notes.append(
-            f"The pairs without an edge misfit {outcome.dispersion:.1f} times as much as sampling "
-            "error explains. The probabilities are those of standing out from that background."
-        )
     return notes

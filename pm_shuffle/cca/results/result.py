@@ -9,6 +9,7 @@ import pandas as pd
 
 from pm_shuffle.cca.data.encoding import Encoding
 from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.results import plots, storage
 from pm_shuffle.cca.results.scoring import embed
 
@@ -32,7 +33,7 @@ class StructureFit:
         Ready for `cca_model`, `PairwiseCCA` and `StructuredCCA`.
     encoding : Encoding
         Each item's ``levels`` and ``missing`` values.
-    method, family : str
+    method : str
     n_rows : float
         The number of respondents; with sampling weights, the effective number.
     stopped : str
@@ -52,36 +53,41 @@ class StructureFit:
     >>> rng = np.random.default_rng(0)
     >>> answers = (rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 4)) > 0).astype(int)
     >>> fit = pms.learn_structure(answers, {"mood": list("abcd")}, max_edges=0)
-    >>> bool((abs(fit.slope - 1) < 3 * fit.standard_errors["slope"]).all())
+    >>> bool((abs(fit.slope - 1) < 3 * fit.standard_errors.slope).all())
     True
     """
 
     graph: ItemGraph
     encoding: Encoding
     method: str
-    family: str
     n_rows: float
     stopped: str
     notes: list[str]
     pairs: pd.DataFrame
     path: pd.DataFrame
-    _estimates: dict[str, np.ndarray]
-    _errors: dict[str, np.ndarray]
+    _estimates: Parameters
+    _errors: Parameters
+    _search_slope: np.ndarray
+
+    @property
+    def family(self) -> str:
+        """The family of the graph's edges."""
+        return self.graph.family
 
     def _axis(self, name: str) -> pd.Index:
         return pd.Index(self.graph.coords[name], name=name, tupleize_cols=False)
 
-    def _labelled(self, arrays: dict[str, np.ndarray], sign: int = -1) -> dict[str, Any]:
-        items, cutpoints = self._axis("item"), arrays["cutpoints"]
-        result = {"slope": pd.Series(arrays["slope"], items, name="slope", copy=True)}
+    def _labelled(self, arrays: Parameters, sign: int = -1) -> dict[str, Any]:
+        items, cutpoints = self._axis("item"), arrays.cutpoints
+        result = {"slope": pd.Series(arrays.slope, items, name="slope", copy=True)}
         if cutpoints.shape[1] == 1:
             result["intercept"] = pd.Series(sign * cutpoints[:, 0], items, name="intercept")
         else:
             result["cutpoints"] = pd.DataFrame(cutpoints, items, copy=True)
         factors = self._axis("factor"), self._axis("other_factor")
-        result["corr"] = pd.DataFrame(arrays["corr"], *factors, copy=True)
+        result["corr"] = pd.DataFrame(arrays.corr, *factors, copy=True)
         edges = self._axis("edge")
-        result["dependence"] = pd.Series(arrays["dependence"], edges, name="dependence", copy=True)
+        result["dependence"] = pd.Series(arrays.dependence, edges, name="dependence", copy=True)
         return result
 
     @property
@@ -122,7 +128,7 @@ class StructureFit:
     @property
     def search_slope(self) -> pd.Series:
         """The slopes at which the search itself ended, before the fit that all methods share."""
-        return pd.Series(self._estimates["search_slope"], self._axis("item"), copy=True)
+        return pd.Series(self._search_slope, self._axis("item"), copy=True)
 
     @property
     def edges(self) -> pd.DataFrame:
@@ -130,8 +136,8 @@ class StructureFit:
         rows = self.pairs[self.pairs["status"].isin([EDGE, UNREACHABLE])]
         table = rows[["item_1", "item_2", "effect", "effect_se", "probability"]]
         return table.set_axis(self._axis("edge")).assign(
-            dependence=self._estimates["dependence"],
-            dependence_se=self._errors["dependence"],
+            dependence=self._estimates.dependence,
+            dependence_se=self._errors.dependence,
             reachable=(rows["status"] == EDGE).to_numpy(),
         )
 
@@ -164,8 +170,9 @@ class StructureFit:
         data : data frame, Series, dict or array
             Rows of answers, matched by name and coded as the fitted data were. Blanks are fine.
         method : {"auto", "exact", "composite"}
-            The exact posterior, or the maximum of Silva's composite objective. "auto" is exact
-            where the graph allows it.
+            The posterior under the full likelihood, or the maximum of Silva's composite objective.
+            "exact" is a normal approximation with Gaussian edges or more than three factors.
+            "auto" is "exact" where the graph allows it.
 
         Returns
         -------
@@ -173,8 +180,7 @@ class StructureFit:
             With the rows' index, a column for each factor, and then one named ``{factor}_sd``
             for each. A Dask DataFrame gives a lazy Dask DataFrame.
         """
-        parameters = {name: self._estimates[name] for name in self._errors}
-        return embed(data, self.graph, self.encoding, parameters, self.family, method)
+        return embed(data, self.graph, self.encoding, self._estimates, method)
 
     def summary(self) -> str:
         """Return the fit as text: items, factors, the largest edges, and notes."""
@@ -183,7 +189,7 @@ class StructureFit:
             {
                 "factor": self._axis("factor")[graph.item_factor],
                 "slope": slope,
-                "slope_se": self._errors["slope"],
+                "slope_se": self._errors.slope,
                 "loading": slope / np.sqrt(1 + slope**2),
                 "edges": graph.degree,
             }

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from pm_shuffle.cca.data.encoding import Encoding, check_scale
-from pm_shuffle.cca.families.frank_copula import MAX_DEPENDENCE
+from pm_shuffle.cca.families.correlation import is_correlation
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import check_family, is_correlation, residual_correlation
+from pm_shuffle.cca.laws.parameters import Parameters
 
 FORMAT, VERSION = "pm_shuffle.StructureFit", 1
 
-_PLAIN = ("method", "family", "n_rows", "stopped", "notes")
+_PLAIN = ("method", "n_rows", "stopped", "notes")
 _TABLES = ("pairs", "path")
 _NOT_FLOAT = ("item_1", "item_2", "status", "action", "n_edges")
 # The priors keep every estimate far below this.
@@ -36,6 +36,7 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         **{name: fields[name] for name in _PLAIN},
+        "family": graph.family,
         "factors": list(graph.factors.items()),
         "edges": graph.edges,
         "reversed": graph.reversed,
@@ -43,8 +44,10 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
             {"item": item, "levels": levels, "missing": fields["encoding"].missing[item]}
             for item, levels in fields["encoding"].levels.items()
         ],
-        "estimates": _as_lists(fields["_estimates"]),
-        "errors": _as_lists(fields["_errors"]),
+        "estimates": _as_lists(
+            fields["_estimates"]._asdict() | {"search_slope": fields["_search_slope"]}
+        ),
+        "errors": _as_lists(fields["_errors"]._asdict()),
         **{name: _as_lists(fields[name]) for name in _TABLES},
     }
     _replace(Path(path).resolve(), json.dumps(record, allow_nan=False))
@@ -97,15 +100,19 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
 
 
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
-    graph = ItemGraph(dict(record["factors"]), record["edges"], record["reversed"])
+    graph = ItemGraph(
+        dict(record["factors"]), record["edges"], record["reversed"], family=record["family"]
+    )
+    estimates = _as_arrays(record["estimates"])
     parts = [{row["item"]: row[key] for row in record["encoding"]} for key in ("levels", "missing")]
     fields = {
         "graph": graph,
         "encoding": Encoding(parts[0], parts[1]),
         **{name: record[name] for name in _PLAIN},
         **{name: pd.DataFrame(_as_arrays(record[name])) for name in _TABLES},
-        "_estimates": _as_arrays(record["estimates"]),
-        "_errors": _as_arrays(record["errors"]),
+        "_search_slope": estimates.pop("search_slope").reshape(len(graph.items)),
+        "_estimates": Parameters(**estimates),
+        "_errors": Parameters(**_as_arrays(record["errors"])),
     }
     _check_estimates(fields)
     _check_pairs(graph, fields["pairs"])
@@ -120,33 +127,27 @@ def _check_estimates(fields: dict[str, Any]) -> None:
     for item, scale in encoding.levels.items():
         check_scale(item, scale)
     sizes = encoding.n_categories
-    present = {
-        "slope": np.ones(len(graph.items), dtype=bool),
-        "cutpoints": np.arange(1, sizes.max()) < sizes[:, None],
-        "corr": np.ones((len(graph.factors),) * 2, dtype=bool),
-        "dependence": np.ones(len(graph.edges), dtype=bool),
-    }
-    for name, finite in present.items():
-        errors = fields["_errors"][name]
-        if not np.array_equal(np.abs(estimates[name]) < _LARGEST, finite):
+    exists = np.arange(1, sizes.max()) < sizes[:, None]
+    shapes = (len(graph.factors),) * 2, sizes.shape, exists.shape, (len(graph.edges),)
+    for name, shape, values, errors in zip(
+        Parameters._fields, shapes, estimates, fields["_errors"], strict=True
+    ):
+        finite = exists if name == "cutpoints" else np.ones(shape, dtype=bool)
+        if not np.array_equal(np.abs(values) < _LARGEST, finite):
             raise ValueError(f"its {name} does not match its items and edges, or is out of range")
-        if errors.shape != finite.shape or (errors < 0).any():
+        if errors.shape != shape or (errors < 0).any():
             raise ValueError(f"the errors of its {name} are not valid")
-    cutpoints, dependence = estimates["cutpoints"], estimates["dependence"]
-    cutpoints[~present["cutpoints"]] = np.inf
-    check_family(fields["family"])
+    corr, _, cutpoints, dependence = estimates
+    cutpoints[~exists] = np.inf
     valid = {
-        "cutpoints": (cutpoints[:, 1:] > cutpoints[:, :-1])[present["cutpoints"][:, 1:]].all(),
-        "corr": is_correlation(estimates["corr"]),
-        "dependence": (np.abs(dependence) <= MAX_DEPENDENCE).all()
-        if fields["family"] == "frank"
-        else is_correlation(residual_correlation(graph.edge_items, graph.is_reversed, dependence)),
-        "search_slope": estimates["search_slope"].shape == sizes.shape,
+        "cutpoints": (cutpoints[:, 1:] > cutpoints[:, :-1])[exists[:, 1:]].all(),
+        "corr": is_correlation(corr),
+        "dependence": graph.edge_family.penalty(graph.edge_items, dependence),
         "n_rows": fields["n_rows"] > 0,
     }
     for name, is_valid in valid.items():
         if not is_valid:
-            raise ValueError(f"no model has its {name}")
+            raise ValueError(f"no fit has its {name}")
 
 
 def _check_pairs(graph: ItemGraph, pairs: pd.DataFrame) -> None:

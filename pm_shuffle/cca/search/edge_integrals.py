@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import logsumexp, softmax
 
-from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, cells
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, cells, edge_links
 from pm_shuffle.cca.pairs.model import PairModel
 
 PRIOR_SCALE = 5.0
@@ -35,6 +35,11 @@ class EdgeCurves:
     pairs: np.ndarray
     links: np.ndarray
 
+    @classmethod
+    def of_edges(cls, model: PairModel, vector: np.ndarray) -> "EdgeCurves":
+        """Return the curves of a model's own edges."""
+        return cls(model, vector, model.edge_pairs, edge_links(model.graph))
+
     @cached_property
     def counts(self) -> np.ndarray:
         """The pairs' tables, shape (pairs, 1, cells)."""
@@ -43,9 +48,9 @@ class EdgeCurves:
 
     @cached_property
     def _series(self) -> np.ndarray:
-        pairs, links = (np.repeat(each, len(_NODES), axis=0) for each in (self.pairs, self.links))
+        links = np.repeat(self.links, len(_NODES), axis=0)
         theta = np.tile(_KNEE * np.sinh(_SPAN * _NODES), len(self.pairs))
-        values = cells(self.model.edge_grids(self.vector, pairs, links, theta))
+        values = cells(self.model.edge_grids(self.vector, links, theta))
         values = values.reshape(len(self.pairs), len(_NODES), 5, self.counts.shape[2])
         return _TO_SERIES @ values.transpose(2, 0, 1, 3)
 

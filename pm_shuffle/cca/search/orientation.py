@@ -8,13 +8,15 @@ answer speaks of all its neighbours and a high answer of only one.
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from pm_shuffle.cca.families.family import FRANK
 from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL
+from pm_shuffle.cca.search.edge_integrals import EdgeCurves
 from pm_shuffle.cca.search.item_groups import ItemGroup, factor_grid
 from pm_shuffle.cca.search.problem import Problem, item_directions
-from pm_shuffle.cca.silva.penalised_score import PenalisedScore
 
 
 def edge_orientation(
@@ -42,7 +44,7 @@ def search_orientation(problem: Problem) -> np.ndarray:
     """Return signs for a search that has no edges yet, whichever way the items are keyed."""
     model, vector = problem.plain.model, problem.plain.vector
     signs, (first, second) = item_directions(model, vector), problem.tables.pairs
-    misfit = model.statistics.correlation - model.common(vector)[0]
+    misfit = model.statistics.correlation - model.pattern.correlations(vector)[0]
     misfit *= signs[first] * signs[second] / np.sqrt(model.statistics.variance)
     pairs = np.argsort(-misfit)[: min(len(signs) * 3 // 4, (misfit > 0).sum())]
     evidence = _triple_evidence(problem, pairs.tolist(), vector, misfit[pairs], signs).sum()
@@ -56,7 +58,7 @@ def _triple_evidence(
     problem: Problem, pairs: Sequence[int], vector: np.ndarray, size: np.ndarray, signs: np.ndarray
 ) -> np.ndarray:
     """Return the log odds for ``signs`` from each item's table with its two closest neighbours."""
-    models = [problem.model(pairs, "frank", turn * signs) for turn in (1, -1)]
+    models = [problem.model(pairs, FRANK, turn * signs) for turn in (1, -1)]
     graph, evidence = models[0].graph, np.zeros(len(signs))
     ends = graph.edge_items[np.argsort(-np.abs(size))]
     centres = np.flatnonzero(graph.degree > 1)
@@ -65,10 +67,9 @@ def _triple_evidence(
     triples = np.array([np.unique(ends[(ends == item).any(axis=1)][:2]) for item in centres])
     shape = (problem.tables.counts.shape[1],) * 3
     counts = problem.tables.rows.total(partial(_count_triples, triples, shape), len(signs))
-    slope, cutpoints = models[0].natural(vector)
-    corr = models[0].split(vector)[1]
+    corr, slope, cutpoints, _ = models[0].parameters(vector)
     for turn, model in zip((1, -1), models, strict=True):
-        theta = PenalisedScore(model, vector).curves.posterior_mean()
+        theta = EdgeCurves.of_edges(model, vector).posterior_mean()
         for centre, items, count in zip(centres, triples, counts, strict=True):
             factors, seen = graph.item_factor[items], np.flatnonzero(count)
             nodes, weights = factor_grid(corr[np.ix_(factors, factors)], step=1.1)
@@ -80,11 +81,7 @@ def _triple_evidence(
 
 
 def _count_triples(
-    triples: np.ndarray,
-    shape: tuple[int, ...],
-    codes: np.ndarray,
-    weight: np.ndarray,
-    _: np.ndarray,
+    triples: np.ndarray, shape: tuple[int, ...], codes: np.ndarray, weight: np.ndarray, _: Any
 ) -> np.ndarray:
     places = (np.ravel_multi_index(tuple(codes[:, items].T + 1), shape) for items in triples)
     return np.array([np.bincount(place, weight, np.prod(shape)) for place in places], dtype=float)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pm_shuffle.cca.pairs.model import Expansion, PairModel
+from pm_shuffle.cca.families.penalties import Expansion
+from pm_shuffle.cca.pairs.model import PairModel
 
 # Heavy tails leave alone an item that is clearly unlike the rest.
 _TAILS = 4
@@ -32,7 +33,7 @@ class PooledModel(PairModel):
         if weak is None:
             return None
         value, gradient, curvature = weak
-        slope = self.natural(vector)[0]
+        slope = self.parameters(vector).slope
         gap, stretch = np.abs(slope) - self.centre, (1 + slope**2) ** 1.5
         weight, items = self._weights(gap), np.arange(len(slope))
         gradient[items] += weight * gap * np.sign(slope) * stretch
@@ -41,7 +42,7 @@ class PooledModel(PairModel):
 
     def relearn(self, vector: np.ndarray, variance: np.ndarray) -> "PooledModel":
         """Return the model with its centre and scale fitted to estimates with these variances."""
-        size = np.abs(self.natural(vector)[0])
+        size = np.abs(self.parameters(vector).slope)
         doubt = variance[: len(size)] * (1 + size**2) ** 3
         model = self
         for _ in range(10):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pm_shuffle.cca.pairs.fit import check_finite
-from pm_shuffle.cca.pairs.precision import as_dense, joint_precision
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision, as_dense, joint_precision
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
 from pm_shuffle.cca.search.spike_and_slab import SPREAD, lone_probabilities, sample_effects
@@ -18,9 +18,12 @@ from pm_shuffle.cca.search.spike_and_slab import SPREAD, lone_probabilities, sam
 _WARM_ROUNDS, _WARM_SWEEPS = 30, 60
 _CLIPPED_ROUNDS, _CLIP = 3, 0.8
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 300
-_COOLING = 0.6
+_COOLING, _CLEARANCE = 0.6, 1.5
+# The warm-up ends when the dispersion keeps this share, and no slope moves this far.
+_SETTLED_DISPERSION, _SETTLED_SLOPE = 0.9, 0.1
 # The standard deviation of the slight residual correlations that are no edges, at most.
 _BACKGROUND = 0.04
+_DISPERSED = 1.5
 
 
 def posterior_search(problem: Problem) -> Outcome:
@@ -35,9 +38,7 @@ def posterior_search(problem: Problem) -> Outcome:
     probability, effect, vector = (np.mean(each, axis=0) for each in zip(*kept, strict=True))
     probability[~problem.tables.testable] = np.nan
 
-    outcome = Outcome(
-        vector, probability=probability, dispersion=chain.dispersion, converged=settled
-    )
+    outcome = Outcome(vector, probability=probability, converged=settled, notes=chain.notes())
     likely = np.flatnonzero(probability > 0.5)
     ranked = likely[np.argsort(-np.abs(effect[likely]))]
     # These effects are shrunk. The final fit decides on those that may reach the floor.
@@ -54,11 +55,25 @@ class _Chain:
         self.background = min(problem.min_effect / 2, _BACKGROUND)
         statistics, self.vector = plain.model.statistics, plain.vector
         self.model = PooledModel(statistics, plain.model.graph)
-        self.precision = joint_precision(statistics, self.model.common(self.vector)[0])
-        n_pairs, self.n_items = len(statistics.variance), len(plain.slope)
+        self.precision = joint_precision(
+            statistics, self.model.pattern.correlations(self.vector)[0]
+        )
+        n_pairs, self.n_items = len(statistics.variance), len(plain.model.graph.items)
         self.probability, self.effect = np.zeros((2, n_pairs))
         self.kinds = np.zeros(n_pairs, dtype=np.int64)
         self.dispersion = np.inf
+
+    def notes(self) -> list[str]:
+        """Say what the probabilities rest on, where that is unusual."""
+        notes = []
+        if self.dispersion > _DISPERSED:
+            notes.append(
+                f"The pairs without an edge misfit {self.dispersion:.1f} times as much as sampling "
+                "error explains. The probabilities are those of standing out from that background."
+            )
+        if isinstance(self.precision, DiagonalPrecision):
+            notes.append("So many pairs are untestable that the others are taken as independent.")
+        return notes
 
     def warm_up(self, report: Callable[[str], None]) -> bool:
         """Run short rounds until the slopes and the dispersion settle. Tell whether they did."""
@@ -67,19 +82,20 @@ class _Chain:
                 # A strong edge drives its items' loadings toward ±1, where steps are tiny.
                 loading, rest = np.split(self.vector, [self.n_items])
                 self.vector = np.append(loading.clip(-_CLIP, _CLIP), rest)
-            dispersion, slope = self.dispersion, self.model.natural(self.vector)[0]
+            dispersion, slope = self.dispersion, self.model.parameters(self.vector).slope
             self.advance(_WARM_SWEEPS)
             report(f"warming up, about {self.probability.sum():.0f} edges")
-            moved = np.abs(self.model.natural(self.vector)[0] - slope).max()
-            if index > _CLIPPED_ROUNDS and self.dispersion > 0.9 * dispersion and moved < 0.1:
+            moved = np.abs(self.model.parameters(self.vector).slope - slope).max()
+            cooled = self.dispersion > _SETTLED_DISPERSION * dispersion
+            if index > _CLIPPED_ROUNDS and cooled and moved < _SETTLED_SLOPE:
                 return True
         return False
 
     def advance(self, n_sweeps: int) -> None:
         """Run one round."""
         model, testable = self.model, self.model.tables.testable
-        implied, slopes = model.common(self.vector)
-        jacobian = model.scatter(slopes)
+        implied, slopes = model.pattern.correlations(self.vector)
+        jacobian = model.pattern.jacobian(slopes)
         weighted = as_dense(self.precision.times(jacobian))
         misfit = model.statistics.correlation - implied
         first, second = model.tables.pairs
@@ -124,12 +140,15 @@ class _Chain:
         self.probability = lone_probabilities(diagonal, score, run.odds) * testable
         self.probability[chosen] = run.probability
 
-        step = check_finite(inverse @ gradient)
-        while model.penalty(self.vector + 1.5 * step) is None:
+        self._move(check_finite(inverse @ gradient), shift, inverse.diagonal())
+
+    def _move(self, step: np.ndarray, shift: np.ndarray, variance: np.ndarray) -> None:
+        """Move the point of linearisation, but stay clear of the boundary."""
+        while self.model.penalty(self.vector + _CLEARANCE * step) is None:
             step /= 2
         self.vector = self.vector + step
-        self.effect = shift / model.residual_scale(self.vector)
-        self.model = model.relearn(self.vector, inverse.diagonal())
+        self.effect = shift / self.model.residual_scale(self.vector)
+        self.model = self.model.relearn(self.vector, variance)
 
     def _update_dispersion(self, chi_square: float, scale: np.ndarray) -> None:
         """Scale the covariance up by as much as the misfit clearly exceeds sampling error.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pm_shuffle.cca.families.family import FREE, EdgeFamily
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import PairFit
 from pm_shuffle.cca.pairs.identification import identified_additions
@@ -25,8 +26,6 @@ class Outcome:
         The search's own loadings and factor correlations.
     path : list
         The action, pair, score and resulting number of edges of each step.
-    dispersion : float
-        The factor by which the misfit of the pairs without an edge exceeds sampling error.
     """
 
     vector: np.ndarray
@@ -35,8 +34,8 @@ class Outcome:
     left_out: dict[int, str] = field(default_factory=dict)
     stopped: str = ""
     probability: np.ndarray | None = None
-    dispersion: float = 1.0
     converged: bool = True
+    notes: list[str] = field(default_factory=list)
 
     def toggle(self, pair: int, score: float) -> None:
         """Add an edge, or remove it if it is there."""
@@ -62,14 +61,14 @@ class Problem:
         return self.plain.model.tables
 
     def model(
-        self, pairs: Sequence[int], family: str = "free", signs: np.ndarray | None = None
+        self, pairs: Sequence[int], family: EdgeFamily = FREE, signs: np.ndarray | None = None
     ) -> PairModel:
         """Return the model with edges at some pairs, and the items of sign −1 reversed."""
-        items, (first, second) = self.tables.items, self.tables.pairs
+        items, (first, second) = self.plain.model.graph.items, self.tables.pairs
         edges = [(items[first[pair]], items[second[pair]]) for pair in pairs]
         turned = [] if signs is None else [items[item] for item in np.flatnonzero(signs < 0)]
-        graph = ItemGraph(self.plain.model.graph.factors, edges, turned)
-        return PairModel(self.plain.model.statistics, graph, family)
+        graph = ItemGraph(self.plain.model.graph.factors, edges, turned, family=family)
+        return PairModel(self.plain.model.statistics, graph)
 
     def refusals(self, outcome: Outcome, effect: np.ndarray) -> np.ndarray:
         """Return, for each pair, why it cannot be the next edge; or an empty string."""

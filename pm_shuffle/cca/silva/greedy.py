@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pm_shuffle.cca.families.family import FRANK
 from pm_shuffle.cca.pairs.identification import spare_information
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.search.orientation import search_orientation
@@ -15,10 +16,10 @@ from pm_shuffle.cca.silva.penalised_score import Beliefs, PenalisedScore, maximi
 def single_shot_search(problem: Problem) -> Outcome:
     """Fit without edges, add every edge that would raise PCL on its own, and fit again."""
     signs = search_orientation(problem)
-    score = maximise(problem.model([], "frank", signs), problem.plain.vector)
+    score = maximise(problem.model([], FRANK, signs), problem.plain.vector)
     gains, outcome = score.addition_gains(problem.tables.testable), Outcome(score.vector)
     problem.admit(outcome, np.argsort(-gains)[: (gains > 0).sum()], gains, _effects(score))
-    score = maximise(problem.model(outcome.pairs, "frank", signs), score.vector)
+    score = maximise(problem.model(outcome.pairs, FRANK, signs), score.vector)
     outcome.vector, outcome.converged = score.vector, score.converged
     outcome.stopped = outcome.stopped or "every pair that misfit was considered once"
     return outcome
@@ -38,7 +39,7 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
     signs, outcome = search_orientation(problem), Outcome(problem.plain.vector)
     visited = set()
     while True:
-        model = problem.model(outcome.pairs, "frank", signs)
+        model = problem.model(outcome.pairs, FRANK, signs)
         score = maximise(model, outcome.vector, beliefs(model, outcome.vector))
         outcome.vector, outcome.converged = score.vector, score.converged
         problem.report(f"step {len(outcome.path)}, {len(outcome.pairs)} edges")
@@ -64,5 +65,5 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
 def _effects(score: PenalisedScore) -> np.ndarray:
     """Foresee the residual correlation at each pair once it no longer pulls on the loadings."""
     model, vector = score.model, score.vector
-    misfit = model.statistics.correlation - model.common(vector)[0]
+    misfit = model.statistics.correlation - model.pattern.correlations(vector)[0]
     return misfit / model.residual_scale(vector) / spare_information(model, vector).clip(0.1)

@@ -14,12 +14,13 @@ from scipy.sparse.csgraph import connected_components
 
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.data.answers import Answers, distinct_rows
+from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import minimise
-from pm_shuffle.cca.pairs.model import Expansion, PairModel
-from pm_shuffle.cca.search.edge_integrals import LARGEST_THETA, PRIOR_SCALE
+from pm_shuffle.cca.pairs.model import PairModel
+from pm_shuffle.cca.search.edge_integrals import LARGEST_THETA, PRIOR_SCALE, EdgeCurves
 from pm_shuffle.cca.search.item_groups import ItemGroup, factor_grid
-from pm_shuffle.cca.silva.penalised_score import Beliefs, PenalisedScore
+from pm_shuffle.cca.silva.penalised_score import Beliefs
 
 # Gauss–Hermite's three-point rule.
 _NODES, _WEIGHTS = np.sqrt(3) * np.array([-1, 0, 1]), np.array([1, 4, 1]) / 6
@@ -53,7 +54,7 @@ class BlockPosteriors:
 
     def beliefs(self, model: PairModel, vector: np.ndarray) -> Beliefs:
         """Return each θ's law in Q: its q_mn or, inside a factor, the mean of that factor's."""
-        curves, (loading, corr, _) = PenalisedScore(model, vector).curves, model.split(vector)
+        curves, (loading, corr, _) = EdgeCurves.of_edges(model, vector), model.split(vector)
         start = curves.posterior_mean()
         laws: list[list[np.ndarray]] = [[] for _ in start]
         for block, items in self._items.items():
@@ -94,8 +95,8 @@ class BlockPosteriors:
         """Return the mode and standard deviations of the θ among the items of some factors."""
         self.n_computed += 1
         graph, items, (patterns, counts) = model.graph, self._items[block], self._count(block)
-        slope, cutpoints = model.natural(vector)
-        nodes, weights = factor_grid(model.split(vector)[1][np.ix_(block, block)], step=0.55)
+        corr, slope, cutpoints, _ = model.parameters(vector)
+        nodes, weights = factor_grid(corr[np.ix_(block, block)], step=0.55)
         predictor = nodes[:, np.searchsorted(block, graph.item_factor[items])] * slope[items]
         edges = np.flatnonzero(np.isin(graph.edge_items, items).all(axis=1))
         members = _connected(graph, items)
@@ -117,15 +118,15 @@ class BlockPosteriors:
             mass = _integrate(stacked, places, weights)
 
             def expand() -> tuple[np.ndarray, np.ndarray]:
-                scores = np.empty((len(theta), len(mass)))
+                by_row = np.empty((len(theta), len(mass)))
                 for index, mine in enumerate(own):
                     rows = slice(*offsets[index : index + 2])
                     for edge in mine:
                         stacked[rows] = table(index, theta + _NUDGE * np.eye(len(theta))[edge])
-                        scores[edge] = (_integrate(stacked, places, weights) / mass - 1) / _NUDGE
+                        by_row[edge] = (_integrate(stacked, places, weights) / mass - 1) / _NUDGE
                     stacked[rows] = tables[index]
-                curvature[:] = (scores * counts) @ scores.T
-                return -scores @ counts, curvature
+                curvature[:] = (by_row * counts) @ by_row.T
+                return -by_row @ counts, curvature
 
             return -counts @ np.log(mass), expand
 

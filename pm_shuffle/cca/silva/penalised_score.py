@@ -12,16 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
 
-from pm_shuffle.cca.laws.pair_grids import (
-    DEPENDENCE,
-    SMALLEST_CELL,
-    cells,
-    edge_links,
-    make_links,
-)
+from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, make_links
 from pm_shuffle.cca.pairs.fit import minimise
 from pm_shuffle.cca.pairs.model import PairModel
-from pm_shuffle.cca.pairs.statistics import cell_masses, normal_grids
+from pm_shuffle.cca.pairs.statistics import NormalPairs
 from pm_shuffle.cca.search.edge_integrals import PRIOR_SCALE, EdgeCurves
 
 # A row of nodes for each edge's θ, and their weights.
@@ -44,20 +38,19 @@ class PenalisedScore:
         return float(np.log(2 / len(self.model.graph.degree)))
 
     @cached_property
-    def _plain_grids(self) -> np.ndarray:
-        model = self.model
-        return normal_grids(model.tables, model.statistics.thresholds, model.common(self.vector)[0])
+    def _normal(self) -> NormalPairs:
+        implied = self.model.pattern.correlations(self.vector)[0]
+        return NormalPairs(self.model.tables, self.model.statistics.thresholds, implied)
 
     @cached_property
     def _plain(self) -> np.ndarray:
         """Each table's log likelihood without an edge."""
-        return (self.model.tables.joint * np.log(cell_masses(self._plain_grids))).sum(axis=(1, 2))
+        return self._normal.loglik()
 
     @cached_property
     def curves(self) -> EdgeCurves:
         """The graph's edges."""
-        links = edge_links(self.model.graph, "frank")
-        return EdgeCurves(self.model, self.vector, self.model.edge_pairs, links)
+        return EdgeCurves.of_edges(self.model, self.vector)
 
     @cached_property
     def _integrals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -72,11 +65,9 @@ class PenalisedScore:
 
     def expand(self, beliefs: Beliefs | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient of minus `value`, and the expected information."""
-        model, pairs, joint = self.model, self.model.edge_pairs, self.model.tables.joint
-        mass, change = cell_masses(self._plain_grids), cells(self._plain_grids[:, DEPENDENCE])
-        slopes = model.common(self.vector)[1]
-        score = slopes * (joint * change / mass).sum(axis=(1, 2))[:, None]
-        in_rho = joint.sum(axis=(1, 2)) * (change**2 / mass).sum(axis=(1, 2))
+        model, pairs = self.model, self.model.edge_pairs
+        (by_rho, in_rho), slopes = self._normal.expand(), model.pattern.correlations(self.vector)[1]
+        score = slopes * by_rho[:, None]
         information = in_rho[:, None, None] * slopes[:, :, None] * slopes[:, None, :]
 
         theta, weights = beliefs or self._integrals[1:]
@@ -90,11 +81,12 @@ class PenalisedScore:
             own -= own[:, :, 3:] * own[:, 3:, :] / (own[:, 3:, 3:] + PRIOR_SCALE**-2)
         information[pairs] = own[:, :3, :3]
 
-        rows, columns = np.broadcast_arrays(model.columns[:, :, None], model.columns[:, None, :])
+        places = model.pattern.terms[:, :3]
+        rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
         used = (rows >= 0) & (columns >= 0)
         entries = information[used], (rows[used], columns[used])
         curvature = sparse.coo_array(entries, shape=(model.n_shared,) * 2).toarray()
-        return -model.scatter(score).sum(axis=0), curvature
+        return -model.pattern.jacobian(score).sum(axis=0), curvature
 
     def _evidence(self, pairs: np.ndarray, links: np.ndarray) -> np.ndarray:
         return EdgeCurves(self.model, self.vector, pairs, links).integrate()[0]
@@ -127,11 +119,8 @@ class PenalisedScore:
         No edge fits a table better than the table's own shares do. A pair that cannot gain even
         so, or with ``best_only`` cannot beat the best, is not worked out and gets −inf.
         """
-        graph, joint, (first, second) = (
-            self.model.graph,
-            self.model.tables.joint,
-            self.model.tables.pairs,
-        )
+        graph, tables = self.model.graph, self.model.tables
+        joint, (first, second) = tables.joint, tables.pairs
         total = joint.sum(axis=(1, 2))
         bound = self._side_gains + xlogy(joint, joint).sum(axis=(1, 2)) - xlogy(total, total)
         bound[self.model.edge_pairs] = -np.inf

@@ -5,7 +5,9 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from pm_shuffle.cca.embedding.scores import factor_scores
-from pm_shuffle.cca.laws.draws import draw_answers, draw_correlated
+from pm_shuffle.cca.families.correlation import draw_correlated
+from pm_shuffle.cca.laws.draws import draw_answers
+from pm_shuffle.cca.laws.parameters import Parameters
 from tests.cca.reference import numbered_graph, row_logp
 
 EDGES = [(0, 1), (2, 1), (0, 4), (3, 4)]
@@ -17,14 +19,14 @@ DEPENDENCE = {"frank": np.array([12, -6, 8, 3.0]), "gaussian": np.array([0.5, -0
 def model(n_factors, family="frank", edges=EDGES):
     graph = numbered_graph(6, edges, reversed=[1], n_factors=n_factors)
     corr = 0.4 + 0.6 * np.eye(n_factors)
-    return graph, corr, SLOPE, CUTPOINTS, DEPENDENCE[family][: len(edges)], family
+    dependence = DEPENDENCE[family][: len(edges)]
+    return graph.with_family(family), Parameters(corr, SLOPE, CUTPOINTS, dependence)
 
 
-def simulate(n_rows, graph, corr, *parameters):
+def simulate(n_rows, graph, parameters):
     rng = np.random.default_rng(0)
-    latent = draw_correlated(rng, n_rows, corr)
-    structure = graph.item_factor, graph.edge_items, graph.is_reversed
-    return draw_answers(rng, latent, *structure, *parameters), latent
+    latent = draw_correlated(rng, n_rows, parameters.corr)
+    return draw_answers(rng, graph, latent, *parameters[1:]), latent
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_exact_scores_are_the_moments_of_respondents_with_those_answers(
 
 
 def test_composite_scores_maximise_the_sum_over_pairs():
-    graph, corr, *parameters, _ = model(2)
+    graph, (corr, *parameters) = model(2)
     row = np.array([1, 2, 0, -1, 0, 1])
 
     def objective(x):
@@ -65,7 +67,7 @@ def test_composite_scores_maximise_the_sum_over_pairs():
             total += multivariate_normal.logpdf(x[own], cov=corr[np.ix_(own, own)])
         return total
 
-    mode = factor_scores(row[None], graph, corr, *parameters, method="composite")[0][0]
+    mode = factor_scores(row[None], *model(2), method="composite")[0][0]
     for step in 1e-3 * np.vstack([np.eye(2), -np.eye(2)]):
         assert objective(mode + step) < objective(mode)
 
@@ -93,7 +95,8 @@ def test_one_row_no_rows_and_a_blank_row(method):
 
 def test_a_wide_graph_falls_back_to_the_composite_objective():
     graph = numbered_graph(12, combinations(range(12), 2))
-    arguments = np.ones((1, 12), int), graph, np.eye(2), np.ones(12), np.zeros((12, 1)), [5] * 66
+    parameters = Parameters(np.eye(2), np.ones(12), np.zeros((12, 1)), [5] * 66)
+    arguments = np.ones((1, 12), int), graph, parameters
     score, _, method = factor_scores(*arguments)
     assert method == "composite"
     assert (score > 0).all()

@@ -2,23 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.integrate import quad
 from scipy.special import ndtr
 from scipy.stats import norm
 
-from pm_shuffle.cca.families.bivariate_normal import bivariate_normal_cdf
 from pm_shuffle.cca.laws.pair_grids import VALUE, cells, pair_cdfs
-
-
-@pytest.mark.parametrize("rho", [-0.9999, -0.95, -0.8, -0.2, 0.0, 0.5, 0.92, 0.93, 0.99999])
-@pytest.mark.parametrize(("h", "k"), [(0.0, 0.0), (-2.5, 1.0), (0.7, 0.8), (3.0, -3.1)])
-def test_bivariate_normal_matches_an_integral(h, k, rho):
-    def integrand(x):
-        return norm.pdf(x) * ndtr((k - rho * x) / np.sqrt(1 - rho**2))
-
-    kinks = [x for x in k / (rho or 1) + np.array([-0.1, 0, 0.1]) if -9 < x < h]
-    expected = quad(integrand, -9, h, points=kinks or None, epsabs=1e-13, limit=200)[0]
-    assert bivariate_normal_cdf(h, k, rho) == pytest.approx(expected, abs=1e-11)
 
 
 def frank_table(slope, cuts, rho, theta, degree, sign):

@@ -3,14 +3,11 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import stats
 
 from pm_shuffle import correlation_prior, cutpoints_prior, residual_prior
 from pm_shuffle.cca.models import priors
 from pm_shuffle.cca.models.transforms import Rescaled
-from pm_shuffle.cca.ops.pairwise import CorrelationLogDet
 from tests.cca.reference import numbered_graph
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
@@ -50,21 +47,6 @@ def test_residual_draws_and_density_on_a_complete_graph_are_lkj():
     determinant = 1 + 2 * 0.5 * 0.2 * -0.3 - 0.25 - 0.04 - 0.09
     assert pm.logp(dependence, [0.5, 0.2, -0.3]).eval() == pytest.approx(np.log(determinant))
     assert pm.logp(dependence, [0.9, 0.9, -0.9]).eval() == -np.inf
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(st.lists(st.floats(-0.99, 0.99), min_size=6, max_size=6))
-def test_log_determinant_and_its_gradient(entries):
-    matrix = np.zeros((4, 4))
-    matrix[np.triu_indices(4, 1)] = entries
-    matrix += matrix.T + np.eye(4)
-    value, gradient = CorrelationLogDet().kernel()(matrix)
-    least = np.linalg.eigvalsh(matrix)[0]
-    if least < -1e-6:
-        assert value == -np.inf
-    elif least > 1e-6:
-        assert value == pytest.approx(np.linalg.slogdet(matrix)[1])
-        np.testing.assert_allclose(gradient @ matrix, np.eye(4), atol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from pm_shuffle import ItemGraph, PairwiseCCA, StructuredCCA, cca_model
-from pm_shuffle.cca.laws.draws import draw_correlated
+from pm_shuffle.cca.families.correlation import draw_correlated
 from tests.cca.reference import numbered_graph
 
 GRAPH = numbered_graph(8, [(1, 5), (5, 2)])

@@ -41,7 +41,7 @@ def test_a_step_that_is_not_finite_is_an_error():
 @pytest.mark.parametrize("family", ["frank", "gaussian"])
 def test_the_point_fit_is_the_minimum_that_scipy_finds(answers, family):
     statistics = PairStatistics.read(answers, GRAPH)
-    fit = fit_graph(statistics, GRAPH, family)
+    fit = fit_graph(statistics, GRAPH.with_family(family))
 
     def loss(vector):
         return (fit.model.misfit(vector)[0] ** 2 / statistics.variance).sum() / 2 + (

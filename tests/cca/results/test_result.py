@@ -4,6 +4,7 @@ import json
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 
 from pm_shuffle import StructureFit, cca_model, learn_structure
@@ -37,6 +38,15 @@ def test_tables_agree_with_each_other(fit):
 def test_the_graph_goes_into_a_model(answers, fit):
     model = cca_model(answers, fit.graph)
     assert list(model.coords["edge"]) == list(fit.dependence.index)
+
+
+def test_the_family_goes_with_it(answers, uncompiled):
+    graph = learn_structure(answers, FACTORS, family="gaussian").graph
+    for options, is_correlation in ({}, True), ({"family": "frank"}, False):
+        drawn = pm.draw(cca_model(answers, graph, **options)["dependence"], random_seed=0)
+        assert (abs(drawn) < 1).all() == is_correlation
+    with pytest.raises(ValueError, match=r"with_family\('frank'\)"):
+        cca_model(answers, graph, likelihood="exact")
 
 
 def test_scores_are_calibrated_and_better_with_edges(answers, fit):

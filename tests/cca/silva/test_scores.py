@@ -5,14 +5,14 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_normal, norm
+from scipy.special import logsumexp
+from scipy.stats import norm
 
+from pm_shuffle.cca.families.family import FRANK
 from pm_shuffle.cca.laws.elimination import plan_circuit
 from pm_shuffle.cca.laws.exact import exact_logp
 from pm_shuffle.cca.laws.pair_grids import VALUE, cells, pair_cdfs
 from pm_shuffle.cca.search.edge_integrals import PRIOR_SCALE
-from pm_shuffle.cca.search.spike_and_slab import MEANS, SPREAD, _condition, _sweep
 from pm_shuffle.cca.silva.laplace import BlockPosteriors
 from pm_shuffle.cca.silva.penalised_score import PenalisedScore
 from tests.cca.designs import GRAPH, THETA, draw, problem_of
@@ -20,7 +20,7 @@ from tests.cca.designs import GRAPH, THETA, draw, problem_of
 
 def score_of(answers):
     problem = problem_of(answers)
-    model = problem.model(problem.tables.edge_pairs(GRAPH), "frank")
+    model = problem.model(problem.tables.edge_pairs(GRAPH), FRANK)
     return problem, PenalisedScore(model, problem.plain.vector)
 
 
@@ -28,9 +28,9 @@ def score_of(answers):
 def test_an_edges_integral_matches_a_fine_grid(n_rows):
     score = score_of(draw(n_rows)[0])[1]
     curves, theta = score.curves, np.linspace(-30, 30, 2001)
-    slope, cutpoints = score.model.natural(score.vector)
+    factor_corr, slope, cutpoints, _ = score.model.parameters(score.vector)
     for edge, pair in enumerate(curves.pairs):
-        corr = np.full(len(theta), score.model.factor_corr(score.vector)[pair])
+        corr = np.full(len(theta), factor_corr[*GRAPH.item_factor[GRAPH.edge_items[edge]]])
         grids = pair_cdfs(curves.links[[edge] * len(theta)], corr, theta, slope, cutpoints)
         loglik = (np.log(cells(grids[:, VALUE])) * score.model.tables.joint[pair]).sum(axis=(1, 2))
         expected = logsumexp(loglik + norm.logpdf(theta, 0, PRIOR_SCALE), b=0.03)
@@ -50,8 +50,8 @@ def test_gradients_match_differences(answers, beliefs):
 def test_gains_match_rescoring_each_neighbouring_graph(answers):
     problem, score = score_of(answers)
     pairs = {*score.model.edge_pairs[1:]}
-    score = PenalisedScore(problem.model(sorted(pairs), "frank"), score.vector)
-    graphs = (problem.model(sorted(pairs ^ {pair}), "frank") for pair in range(66))
+    score = PenalisedScore(problem.model(sorted(pairs), FRANK), score.vector)
+    graphs = (problem.model(sorted(pairs ^ {pair}), FRANK) for pair in range(66))
     expected = np.array([PenalisedScore(each, score.vector).value() for each in graphs])
     expected -= score.value()
     gains = score.addition_gains(np.ones(66, dtype=bool))
@@ -73,13 +73,14 @@ def test_laplace_matches_the_likelihood_of_two_factors_items():
     codes = np.where(GRAPH.item_factor == 2, -1, answers).astype(np.int32)
     patterns, counts = np.unique(codes, axis=0, return_counts=True)
     axis, mass = np.polynomial.hermite_e.hermegauss(13)
-    root = np.linalg.cholesky(model.split(vector)[1])
+    corr, slope, cutpoints, _ = model.parameters(vector)
+    root = np.linalg.cholesky(corr)
     latent = np.tile(np.array(list(product(axis, axis, [0]))) @ root.T, (len(counts), 1))
     rows, circuit = patterns.repeat(169, axis=0), plan_circuit(GRAPH)
 
     def loss(theta):
         dependence = np.array([theta[0], 3.0, theta[1], 3.0])
-        logp = exact_logp(rows, latent, *model.natural(vector), dependence, np.empty(0), circuit)[0]
+        logp = exact_logp(rows, latent, slope, cutpoints, dependence, np.empty(0), circuit)[0]
         loglik = logsumexp(logp.reshape(-1, 169), b=np.outer(mass, mass).ravel(), axis=1)
         return theta @ theta / (2 * PRIOR_SCALE**2) - counts @ loglik
 
@@ -96,7 +97,7 @@ def test_only_the_posteriors_that_a_step_changes_are_recomputed(answers):
 
     def work(edges, shift=0.0):
         before = blocks.n_computed
-        blocks.beliefs(problem.model(edges, "frank"), score.vector + shift)
+        blocks.beliefs(problem.model(edges, FRANK), score.vector + shift)
         return blocks.n_computed - before
 
     assert work(pairs) == 3
@@ -105,21 +106,3 @@ def test_only_the_posteriors_that_a_step_changes_are_recomputed(answers):
     # Without a ~~ i, the degree of a changes the law of a ~~ e.
     assert work(pairs[[0, 3]]) == 1
     assert work(pairs[[0, 3]], -0.05) == 2
-
-
-def test_the_sampler_matches_enumeration():
-    precision = 40 * np.array([[1, 0.7, -0.3], [0.7, 1, 0], [-0.3, 0, 0.8]])
-    observed = np.array([0.25, 0.2, -0.3])
-    log_odds = np.log([1, 0.1, 0.05, 0.03, 0.02, 0.05, 0.02, 0.02, 0.01])
-    states = np.array(list(product(range(len(MEANS)), repeat=3)))
-    noise = np.linalg.inv(precision)
-    laws = (multivariate_normal(MEANS[s], noise + np.diag(s > 0) * SPREAD**2) for s in states)
-    mass = softmax([law.logpdf(observed) for law in laws] + log_odds[states].sum(axis=1))
-
-    rng, kinds, totals = np.random.default_rng(0), np.zeros(3, dtype=int), np.zeros((20, 2, 3))
-    state = _condition(precision, precision @ observed, kinds, 3)
-    for total in totals:
-        _sweep(precision, *state, kinds, log_odds, rng.random((2000, 12)), total)
-    batches = totals[:, 0] / 2000
-    error = batches.std(axis=0, ddof=1) / np.sqrt(len(batches))
-    assert (abs(batches.mean(axis=0) - mass @ (states > 0)) < 4.5 * error).all()

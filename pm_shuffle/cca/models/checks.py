@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.distributions.dist_math import check_parameters
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import walk
@@ -19,17 +20,18 @@ from pm_shuffle.backend.compat import LKJCorrRV
 from pm_shuffle.backend.frames import to_pandas
 from pm_shuffle.cca.data.answers import by_label
 from pm_shuffle.cca.data.encoding import MAX_CATEGORIES
+from pm_shuffle.cca.families.correlation import is_correlation
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import is_correlation, residual_correlation
 
 # A shape or a single draw is not worth a compiler.
 _PYTHON_MODE = Mode(linker="py", optimizer="fast_run").excluding("fusion", "inplace", "cxx_only")
 
 
-def check_graph(graph: Any) -> None:
-    """Refuse anything but an `ItemGraph`."""
+def as_graph(graph: Any, family: str | None = None) -> ItemGraph:
+    """Return the graph, with another family if one is named. Refuse anything else."""
     if not isinstance(graph, ItemGraph):
         raise ValueError(f"graph must be an ItemGraph, not a {type(graph).__name__}.")
+    return graph.with_family(family)
 
 
 def as_parameter(value: Any, name: str, *axes: list[Any] | None) -> TensorVariable:
@@ -50,12 +52,9 @@ def as_parameter(value: Any, name: str, *axes: list[Any] | None) -> TensorVariab
         tensor = pt.constant(tensor.data.astype(float))
     shape = tuple(None if labels is None else len(labels) for labels in axes)
     if tensor.ndim == 0 and len(shape) == 1:
+        size = len(axes[0] or ())
         is_constant = isinstance(tensor, Constant)
-        tensor = (
-            pt.constant(np.full(len(axes[0] or ()), tensor.data))
-            if is_constant
-            else pt.full(shape, tensor)
-        )
+        tensor = pt.constant(np.full(size, tensor.data)) if is_constant else pt.full(shape, tensor)
     found = known_shape(tensor)
     if len(found) != len(shape) or any(
         None not in (length, wanted) and length != wanted
@@ -105,7 +104,6 @@ def known_shape(tensor: TensorVariable) -> tuple[int | None, ...]:
 
 def as_cutpoints(graph: ItemGraph, intercept: Any, cutpoints: Any) -> TensorVariable:
     """Return the cutpoints of all items. A binary item's one cutpoint is minus its intercept."""
-    check_graph(graph)
     if (intercept is None) == (cutpoints is None):
         raise ValueError(
             "Give either intercept, if all items are binary, or cutpoints. Among ordinal "
@@ -142,14 +140,7 @@ def as_corr(graph: ItemGraph, corr: Any) -> TensorVariable:
     return corr
 
 
-def residual_matrix(graph: ItemGraph, dependence: TensorVariable) -> TensorVariable:
-    """Return the residual correlations of the items with Gaussian edges, as the edges see them."""
-    linked, ends = np.unique(graph.edge_items, return_inverse=True)
-    half = pt.zeros((len(linked),) * 2)[tuple(ends.reshape(-1, 2).T)].set(dependence)
-    return half + half.T + np.eye(len(linked))
-
-
-def as_dependence(graph: ItemGraph, dependence: Any, family: str = "frank") -> TensorVariable:
+def as_dependence(graph: ItemGraph, dependence: Any) -> TensorVariable:
     """Return one parameter for each edge. A graph without edges needs none."""
     if dependence is None and graph.edges:
         raise ValueError(f"dependence is needed for the graph's {len(graph.edges)} edges.")
@@ -157,14 +148,20 @@ def as_dependence(graph: ItemGraph, dependence: Any, family: str = "frank") -> T
     if isinstance(dependence, pd.Series) and isinstance(dependence.index, pd.MultiIndex):
         labels = graph.edges
     tensor = as_parameter(np.zeros(0) if dependence is None else dependence, "dependence", labels)
-    if family == "gaussian" and isinstance(tensor, Constant):
-        matrix = residual_correlation(graph.edge_items, graph.is_reversed, tensor.data)
-        if not is_correlation(matrix):
-            raise ValueError(
-                "With Gaussian edges, dependence holds residual correlations, which must form "
-                f"a positive definite matrix: {tensor.data}."
-            )
+    family, edges = graph.edge_family, graph.edge_items
+    if isinstance(tensor, Constant) and not (
+        family.is_copula or family.penalty(edges, tensor.data.copy())
+    ):
+        raise ValueError(f"With {family.name.title()} edges, {family.rule}, unlike {tensor.data}.")
     return tensor
+
+
+def as_shared(
+    graph: ItemGraph, slope: Any, intercept: Any, cutpoints: Any, dependence: Any
+) -> list[TensorVariable]:
+    """Return the slope, cutpoints and dependence, which all rows share."""
+    cutpoints = as_cutpoints(graph, intercept, cutpoints)
+    return [as_parameter(slope, "slope", graph.items), cutpoints, as_dependence(graph, dependence)]
 
 
 def scale_size(cutpoints: TensorVariable) -> int | None:
@@ -189,9 +186,13 @@ def level_counts(cutpoints: TensorVariable, in_data: np.ndarray) -> np.ndarray:
     return 1 + (example != np.inf).sum(axis=1)
 
 
-def are_ordered(cutpoints: TensorVariable) -> TensorVariable:
-    """Return whether each item's cutpoints increase."""
-    return pt.all(cutpoints[:, 1:] >= cutpoints[:, :-1])
+def checked_logp(
+    logp: TensorVariable, graph: ItemGraph, cutpoints: TensorVariable, dependence: TensorVariable
+) -> TensorVariable:
+    """Return the log probability, which is −inf outside the parameters' bounds."""
+    family, ordered = graph.edge_family, pt.all(cutpoints[:, 1:] >= cutpoints[:, :-1])
+    admitted = family.admits(graph.edge_items, dependence)
+    return check_parameters(logp, ordered, admitted, msg=f"cutpoints increase, and {family.rule}")
 
 
 def without_row_axes(parameter: TensorVariable, ndim: int) -> TensorVariable:
