@@ -18,7 +18,7 @@ import pymc as pm
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from measuring import in_new_process, peak_megabytes, timed
-from questionnaire_designs import random_questionnaire, simulate
+from questionnaires.designs import random_questionnaire, simulate
 from report import print_table
 
 import pm_shuffle as pms

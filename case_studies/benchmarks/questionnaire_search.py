@@ -16,11 +16,11 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from lavaan_search import lavaan_search
 from measuring import in_new_process, peak_megabytes, timed
-from questionnaire_designs import DESIGNS, random_questionnaire
+from questionnaires.designs import DESIGNS, random_questionnaire
+from questionnaires.lavaan_search import lavaan_search
+from questionnaires.measures import METHODS, errors
 from report import print_table
-from structure_measures import METHODS, errors
 
 import pm_shuffle as pms
 

@@ -6,13 +6,18 @@ depends on two of the factors. Run with --quick for a small version.
 """
 
 import argparse
+import sys
+from pathlib import Path
 
 import numpy as np
-from questionnaire_designs import DESIGNS, random_questionnaire
-from report import print_table
 from scipy.special import expit
 from scipy.stats import mannwhitneyu
-from structure_measures import errors
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from questionnaires.designs import DESIGNS, random_questionnaire
+from questionnaires.measures import errors
+from report import print_table
 
 import pm_shuffle as pms
 

@@ -62,7 +62,6 @@ with pm.Model(coords=graph.coords | {"row": second_half.index}) as model:
         slope=slope,
         cutpoints=pms.cutpoints_prior("cutpoints", graph, 6, slope),
         dependence=pms.residual_prior("dependence", graph, eta=3),
-        family="gaussian",
         observed=second_half,
         dims=("row", "item"),
     )

@@ -1,25 +1,33 @@
 """Do PairwiseCCA's 90% intervals cover the truth 90% of the time?
 
-Each data set has its parameters drawn from the priors of ``cca_model`` and is then fitted
+Each data set has its parameters drawn from priors like those of ``cca_model`` and is then fitted
 under those priors. A true likelihood would cover exactly 90%, for any number of rows. Frank
-designs also draw a new graph each time. Needs nutpie.
+designs also draw a new graph each time.
 
-    python case_studies/questionnaire_calibration.py [--sets 100] [--quick] [design ...]
+This measures PairwiseCCA's likelihood, and not ``cca_model``'s transforms or its anchors. Each
+data set is read by PairwiseCCA, but one compiled model serves them all. Needs nutpie.
+
+    python case_studies/questionnaires/calibration.py [--sets 100] [--quick] [design ...]
 """
 
 import argparse
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import nutpie
 import pymc as pm
-from questionnaire_designs import Questionnaire, random_questionnaire
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from questionnaires.designs import Questionnaire, random_questionnaire
 
 import pm_shuffle as pms
-from pm_shuffle.cca.models.evidence import PairData, PairEvidence
-from pm_shuffle.cca.models.ready import ETA, FRANK_SD, SLOPE_SD
+from pm_shuffle.cca.models.ready import ETA, SLOPE_SD
 from pm_shuffle.cca.ops.pairwise import PairwiseLogp
 from pm_shuffle.cca.pairs.fit import fit_graph
+from pm_shuffle.cca.pairs.statistics import PairStatistics
 
 NAMES = ("corr", "slope", "cutpoints", "dependence")
 
@@ -36,7 +44,9 @@ class Design:
     survey: bool = False
 
     def graph(self, rng):
-        return random_questionnaire([4] * self.n_factors, self.n_edges, rng).graph
+        return random_questionnaire([4] * self.n_factors, self.n_edges, rng).graph.with_family(
+            self.family
+        )
 
 
 DESIGNS = {
@@ -53,14 +63,14 @@ def add_priors(design, graph, start=None):
     slope = pm.Normal("slope", 0, SLOPE_SD, dims="item", initval=start)
     cutpoints = pms.cutpoints_prior("cutpoints", graph, design.levels * design.n_factors, slope)
     if design.family == "frank":
-        dependence = pm.Normal("dependence", 0, FRANK_SD, dims="edge")
+        dependence = pm.Normal("dependence", 0, graph.edge_family.prior, dims="edge")
     else:
-        dependence = pms.residual_prior("dependence", graph, ETA)
+        dependence = pms.residual_prior("dependence", graph, graph.edge_family.prior)
     return pms.correlation_prior("corr", graph, ETA), slope, cutpoints, dependence
 
 
 def collect(design, truth, rng):
-    """Simulate one data set, and read it as PairwiseCCA does."""
+    """Simulate one data set, and return a start for the slopes and the likelihood's arrays."""
     answers, weights = truth.draw(design.n_rows * (1 + design.survey), rng)[0], None
     if design.survey:
         chance = np.where(answers.iloc[:, 0] == 1, 0.75, 0.25)
@@ -69,7 +79,14 @@ def collect(design, truth, rng):
         answers = answers.mask(rng.random(answers.shape) < 0.1)
     sizes = zip(truth.graph.items, design.levels * design.n_factors, strict=True)
     levels = {item: range(size) for item, size in sizes}
-    return PairData.read(answers, truth.graph, levels=levels, sampling_weights=weights)
+    statistics = PairStatistics.read(answers, truth.graph, levels=levels, sampling_weights=weights)
+    with pm.Model():
+        parameters = {name: getattr(truth, name) for name in NAMES}
+        y = pms.PairwiseCCA(
+            "y", truth.graph, **parameters, calibrated=design.calibrated, observed=statistics
+        )
+    start = fit_graph(statistics.composite(), truth.graph).parameters.slope
+    return start, y.owner.op.evidence.arrays
 
 
 def data_sets(design, n_sets, rng):
@@ -79,16 +96,13 @@ def data_sets(design, n_sets, rng):
         draws = pm.draw(add_priors(design, graph), 2 * n_sets, random_seed=rng)
     for parameters in zip(*draws, strict=True):
         graph = design.graph(rng) if design.family == "frank" else graph
-        truth = Questionnaire(graph, *parameters, design.family)
-        data = collect(design, truth, rng)
+        truth = Questionnaire(graph, *parameters)
         try:
-            statistics = data.statistics
+            start, arrays = collect(design, truth, rng)
         except ValueError as error:
             # A constant item is refused. Selection on the data alone cannot bias coverage.
             print(f"<!-- skipped: {error} -->")
             continue
-        arrays = PairEvidence.prepare(data, graph, design.family, design.calibrated).arrays
-        start = fit_graph(statistics, graph, design.family).slope
         yield truth, start, {f"array_{k}": array for k, array in enumerate(arrays)}
         n_sets -= 1
         if not n_sets:

@@ -5,26 +5,31 @@ Run with --peers to add lavaan, or with --quick for a small version.
 """
 
 import argparse
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from lavaan_search import lavaan_search
-from questionnaire_designs import random_questionnaire, simulate
-from report import print_table
 from scipy.stats import wilcoxon
-from structure_measures import METHODS, errors
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from questionnaires.designs import random_questionnaire, simulate
+from questionnaires.lavaan_search import lavaan_search
+from questionnaires.measures import METHODS, errors
+from report import print_table
 
 import pm_shuffle as pms
 
 SIZES = [1_000, 5_000, 10_000]
 # The talk's wins of Algorithm 2 in 20 networks, with its p-values, at each size.
 TALK = {
-    ("slope MSE", "pairwise"): ["13 (0.22)", "17 (*)", "15 (*)"],
-    ("slope MSE", "single_shot"): ["6 (0.25)", "15 (*)", "13 (0.06)"],
-    ("missed", "pairwise"): ["11 (0.17)", "6 (0.82)", "6 (0.62)"],
-    ("missed", "single_shot"): ["18 (*)", "14 (*)", "9 (0.22)"],
-    ("false", "pairwise"): ["5 (0.28)", "15 (*)", "16 (*)"],
-    ("false", "single_shot"): ["2 (*)", "16 (*)", "18 (*)"],
+    ("slope MSE", "pairwise"): [(13, "0.22"), (17, "< 0.05"), (15, "< 0.05")],
+    ("slope MSE", "single_shot"): [(6, "0.25"), (15, "< 0.05"), (13, "0.06")],
+    ("missed", "pairwise"): [(11, "0.17"), (6, "0.82"), (6, "0.62")],
+    ("missed", "single_shot"): [(18, "< 0.05"), (14, "< 0.05"), (9, "0.22")],
+    ("false", "pairwise"): [(5, "0.28"), (15, "< 0.05"), (16, "< 0.05")],
+    ("false", "single_shot"): [(2, "< 0.05"), (16, "< 0.05"), (18, "< 0.05")],
 }
 MEASURES = ["slope MSE", "missed", "false"]
 # Factors, items of each, edges, levels, rows, and data sets.
@@ -63,8 +68,8 @@ def wins(results, n_rows, measure, method, rival):
         for name in (method, rival)
     )
     p_value = wilcoxon(theirs - mine).pvalue if (mine != theirs).any() else 1.0
-    shown = "*" if p_value < 0.05 else f"{p_value:.2f}"
-    return f"{(mine < theirs).sum()}–{(mine > theirs).sum()} ({shown})"
+    shown = "< 0.05" if p_value < 0.05 else f"{p_value:.2f}"
+    return {"wins": (mine < theirs).sum(), "losses": (mine > theirs).sum(), "p": shown}
 
 
 def report(results, sizes):
@@ -76,24 +81,27 @@ def report(results, sizes):
 
     rows = []
     for (measure, rival), published in TALK.items():
-        rows.append({"measure": measure, "against": rival})
         for n_rows in sizes:
-            rows[-1][f"N = {n_rows:,}"] = wins(results, n_rows, measure, "latent", rival)
-            rows[-1][f"talk, {n_rows:,}"] = published[SIZES.index(n_rows)]
-    print_table("Wins–losses of Algorithm 2 (p-value; * is below 0.05)", rows)
+            talk = dict(
+                zip(["talk's wins", "talk's p"], published[SIZES.index(n_rows)], strict=True)
+            )
+            own = wins(results, n_rows, measure, "latent", rival)
+            rows.append({"measure": measure, "against": rival, "rows": n_rows} | own | talk)
+    print_table("Algorithm 2 against the talk's other searches", rows)
 
     rivals = [name for name in ("latent", "lavaan") if name in set(results["method"])]
     rows = [
-        {"measure": measure, "against": rival}
-        | {f"N = {n:,}": wins(results, n, measure, "posterior", rival) for n in sizes}
+        {"measure": measure, "against": rival, "rows": n}
+        | wins(results, n, measure, "posterior", rival)
         for measure in MEASURES
         for rival in rivals
+        for n in sizes
     ]
     print_table("Wins–losses of the posterior method", rows)
 
 
 def calibration(n_factors, size, n_edges, n_levels, n_rows, n_sets):
-    """Return, for each range of probabilities: their mean, the share of true edges, the count."""
+    """Print, for each range of probabilities: their mean, the share of true edges, the count."""
     tables = []
     for seed in range(n_sets):
         rng = np.random.default_rng([seed, n_rows, n_levels])
@@ -104,11 +112,10 @@ def calibration(n_factors, size, n_edges, n_levels, n_rows, n_sets):
         true = pd.MultiIndex.from_frame(pairs[["item_1", "item_2"]]).isin(truth.graph.edges)
         tables.append(pairs.assign(true=true))
     pairs = pd.concat(tables, ignore_index=True)
-    row = {"items, levels, edges, rows": f"{n_factors * size}, {n_levels}, {n_edges}, {n_rows:,}"}
-    for bounds, own in pairs.groupby(pd.cut(pairs["probability"], BINS), observed=False):
-        shown = f"{own['probability'].mean():.3f} / {own['true'].mean():.3f} ({len(own):,})"
-        row[f"{bounds.left:g} to {bounds.right:g}"] = shown if len(own) else "none"
-    return row
+    groups = pairs.groupby(pd.cut(pairs["probability"], BINS).rename("range"), observed=True)
+    table = groups.agg(pairs=("true", "size"), mean=("probability", "mean"), true=("true", "mean"))
+    title = f"{n_factors * size} items of {n_levels} levels, {n_edges} edges, {n_rows:,} rows"
+    print_table(title, table.reset_index().astype({"range": str}))
 
 
 def main(argv=None):
@@ -119,8 +126,8 @@ def main(argv=None):
     sizes = SIZES[:1] if options.quick else SIZES
     report(compare(3 if options.quick else 20, sizes, options.peers), sizes)
     designs = [(*CALIBRATION[1][:-1], 3)] if options.quick else CALIBRATION
-    rows = [calibration(*design) for design in designs]
-    print_table("Mean probability / share of true edges (pairs)", rows)
+    for design in designs:
+        calibration(*design)
 
 
 if __name__ == "__main__":

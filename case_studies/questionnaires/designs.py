@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pm_shuffle.cca.families.correlation import draw_correlated
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.laws.draws import draw_answers, draw_correlated
+from pm_shuffle.cca.laws.draws import draw_answers
 
 # The number of items of each factor, of edges, and of rows.
 DESIGNS = {
@@ -30,7 +31,6 @@ class Questionnaire:
     slope: np.ndarray
     cutpoints: np.ndarray
     dependence: np.ndarray
-    family: str = "frank"
 
     @property
     def intercept(self):
@@ -40,10 +40,7 @@ class Questionnaire:
         """Return a table of answers, coded from 0, and the factors behind it."""
         rng, graph = np.random.default_rng(seed), self.graph
         latent = draw_correlated(rng, n_rows, self.corr)
-        structure = graph.item_factor, graph.edge_items, graph.is_reversed
-        codes = draw_answers(
-            rng, latent, *structure, self.slope, self.cutpoints, self.dependence, self.family
-        )
+        codes = draw_answers(rng, graph, latent, self.slope, self.cutpoints, self.dependence)
         return pd.DataFrame(codes, columns=graph.items), latent
 
 
