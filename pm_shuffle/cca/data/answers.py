@@ -164,6 +164,8 @@ def _read_weights(
         return np.ones(len(table))
     if isinstance(weights, str):
         weights = table[match_columns(table.columns, [weights])[weights]]
+    if isinstance(weights, xr.DataArray) and weights.indexes:
+        weights = weights.to_pandas()
     if isinstance(weights, pd.Series):
         weights = by_label(weights, table.index, argument)
     if np.shape(weights) != (len(table),):

@@ -53,7 +53,10 @@ class CorrelationLogDet(ScalarKernelOp):
     n_parameters = 1
 
     def kernel(self) -> Callable[..., Any]:
-        return lambda matrix: log_determinant(matrix.copy())
+        def of_copy(matrix: Any) -> Any:
+            return log_determinant(matrix.copy())
+
+        return of_copy
 
 
 @jit

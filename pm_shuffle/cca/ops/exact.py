@@ -60,7 +60,11 @@ class ExactLogp(_GraphOp):
 
     def kernel(self) -> Callable[..., Any]:
         circuit = plan_circuit(self.graph)
-        return lambda *inputs: _evaluate(inputs, np.empty(0), circuit)[0]
+
+        def row_logp(*inputs: Any) -> Any:
+            return _evaluate(inputs, np.empty(0), circuit)[0]
+
+        return row_logp
 
     def pullback(self, inputs: list[Variable], _: Any, cotangents: list[Variable]) -> list[Any]:
         gradients = ExactGradient(self.graph)(*inputs, *cotangents)[1:]

@@ -13,7 +13,7 @@ from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.model import PairModel
-from pm_shuffle.cca.pairs.precision import DiagonalPrecision, Precision, as_dense
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 
 # Returns a loss and a function that gives its gradient and curvature, which cost more.
@@ -83,7 +83,7 @@ class PairFit:
 
     model: PairModel
     vector: np.ndarray
-    precision: Precision
+    precision: DiagonalPrecision
     converged: bool = True
 
     def warn_unless_converged(self) -> None:
@@ -108,8 +108,7 @@ class PairFit:
     @cached_property
     def bread(self) -> np.ndarray:
         """The inverse curvature: the covariance, if the weights were the true ones."""
-        jacobian = self.model.misfit(self.vector)[1]
-        information = as_dense(jacobian.T @ self.precision.times(jacobian))
+        information = self.precision.gram(self.model.misfit(self.vector)[1])
         return np.linalg.inv(information + self._prior_curvature())
 
     @cached_property
@@ -144,32 +143,21 @@ class PairFit:
     def at_boundary(self) -> np.ndarray:
         """Flag the loadings and factor correlations that one step without the prior takes to ±1."""
         misfit, jacobian = self.model.misfit(self.vector)
-        weighted = self.precision.times(jacobian)
-        curvature = as_dense(jacobian.T @ weighted) + np.eye(len(self.vector))
-        unbounded = self.vector - np.linalg.solve(curvature, weighted.T @ misfit)
-        return np.abs(unbounded[: self.model.n_shared]) > _BOUNDARY
+        curvature = self.precision.gram(jacobian) + np.eye(len(self.vector))
+        step = np.linalg.solve(curvature, jacobian.T @ self.precision.times(misfit))
+        return np.abs((self.vector - step)[: self.model.n_shared]) > _BOUNDARY
 
 
 def least_squares(
-    model: PairModel, precision: Precision, start: np.ndarray, tolerance: float = 1e-9
+    model: PairModel, precision: DiagonalPrecision, start: np.ndarray, tolerance: float = 1e-9
 ) -> PairFit:
     """Fit a model to the pairs' correlations with the given weights."""
 
     def loss(vector: np.ndarray) -> tuple[float, Callable[[], tuple[np.ndarray, np.ndarray]]]:
         misfit, jacobian = model.misfit(vector)
         weighted = precision.times(misfit)
-
-        def expand() -> tuple[np.ndarray, np.ndarray]:
-            gradient = jacobian.T @ weighted
-            curvature = as_dense(jacobian.T @ precision.times(jacobian))
-            if model.graph.edge_family.is_copula:
-                # A Frank edge levels off as θ grows. Without that bend, θ overshoots.
-                edges = np.arange(model.n_shared, len(vector))
-                bend = 2.5 * np.abs(gradient[edges]) / (3 + np.abs(vector[edges]))
-                curvature[edges, edges] += bend
-            return gradient, curvature
-
-        return misfit @ weighted / 2, expand
+        gradient = jacobian.T @ weighted
+        return misfit @ weighted / 2, lambda: (gradient, precision.gram(jacobian))
 
     vector, converged = minimise(loss, model.penalty, start, tolerance)
     return PairFit(model, model.orient(vector), precision, converged)

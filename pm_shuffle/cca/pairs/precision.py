@@ -20,6 +20,10 @@ class DiagonalPrecision:
         """Return the entries among some pairs."""
         return np.diag(self.diagonal[pairs])
 
+    def gram(self, jacobian: sparse.csr_array) -> np.ndarray:
+        """Return the information that the pairs give through a Jacobian."""
+        return (jacobian.T @ self.times(jacobian)).toarray()
+
 
 class StructuredPrecision:
     """Weights that allow for the correlation between pairs, in memory of order items².

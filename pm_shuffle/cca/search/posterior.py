@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pm_shuffle.cca.pairs.fit import check_finite
-from pm_shuffle.cca.pairs.precision import DiagonalPrecision, as_dense, joint_precision
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision, Precision, as_dense, joint_precision
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Outcome, Problem, item_directions
 from pm_shuffle.cca.search.spike_and_slab import SPREAD, lone_probabilities, sample_effects
@@ -24,6 +24,8 @@ _SETTLED_DISPERSION, _SETTLED_SLOPE = 0.9, 0.1
 # The standard deviation of the slight residual correlations that are no edges, at most.
 _BACKGROUND = 0.04
 _DISPERSED = 1.5
+# The sampler holds at most this many edges an item, among this many candidates (or the least).
+_EDGES_AN_ITEM, _CANDIDATES_AN_ITEM, _LEAST_CANDIDATES = 3, 8, 600
 
 
 def posterior_search(problem: Problem) -> Outcome:
@@ -45,6 +47,45 @@ def posterior_search(problem: Problem) -> Outcome:
     problem.admit(outcome, ranked, probability, 3 * effect)
     outcome.stopped = outcome.stopped or "no other edge is more likely than not"
     return outcome
+
+
+class _Linearised:
+    """The effects' normal likelihood, with the loadings and factor correlations integrated out.
+
+    ``unit`` is what an effect of 1 adds to a pair's correlation. ``heat`` scales the weights.
+    """
+
+    def __init__(
+        self,
+        model: PooledModel,
+        vector: np.ndarray,
+        precision: Precision,
+        unit: np.ndarray,
+        heat: float,
+    ) -> None:
+        jacobian = model.pattern.jacobian(model.pattern.correlations(vector)[1])
+        prior = model.penalty(vector)
+        assert prior is not None
+        self.precision, self.unit, self.heat, self.prior_gradient = precision, unit, heat, prior[1]
+        self.weighted = as_dense(precision.times(jacobian))
+        self.covariance = np.linalg.inv(heat * (jacobian.T @ self.weighted) + prior[2])
+        self.response = heat * self.weighted @ self.covariance
+        explained = (self.response * self.weighted).sum(axis=1)
+        self.diagonal = heat * unit**2 * (precision.diagonal - explained)
+
+    def gradient(self, misfit: np.ndarray) -> np.ndarray:
+        """Return the pull of a misfit on the loadings and factor correlations."""
+        return self.heat * (self.weighted.T @ misfit) - self.prior_gradient
+
+    def score(self, misfit: np.ndarray) -> np.ndarray:
+        """Return its pull on each effect."""
+        pulled = self.heat * self.precision.times(misfit)
+        return self.unit * (pulled - self.response @ self.gradient(misfit))
+
+    def block(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the precision of some pairs' effects."""
+        block = self.precision.block(pairs) - self.response[pairs] @ self.weighted[pairs].T
+        return self.heat * block * np.outer(self.unit[pairs], self.unit[pairs])
 
 
 class _Chain:
@@ -93,54 +134,36 @@ class _Chain:
 
     def advance(self, n_sweeps: int) -> None:
         """Run one round."""
-        model, testable = self.model, self.model.tables.testable
-        implied, slopes = model.pattern.correlations(self.vector)
-        jacobian = model.pattern.jacobian(slopes)
-        weighted = as_dense(self.precision.times(jacobian))
-        misfit = model.statistics.correlation - implied
-        first, second = model.tables.pairs
-        direction = item_directions(model, self.vector)
-        turn, scale = direction[first] * direction[second], model.residual_scale(self.vector)
-        left = misfit - scale * self.effect
-        pulled = self.precision.times(left)
-        self._update_dispersion(left @ pulled, scale)
-        heat = 1 / self.dispersion
+        model, (first, second) = self.model, self.model.tables.pairs
+        misfit = model.statistics.correlation - model.pattern.correlations(self.vector)[0]
+        direction, scale = item_directions(model, self.vector), model.residual_scale(self.vector)
+        left, unit = misfit - scale * self.effect, direction[first] * direction[second] * scale
+        self._update_dispersion(left @ self.precision.times(left), scale)
+        linear = _Linearised(model, self.vector, self.precision, unit, 1 / self.dispersion)
+        chosen = self._candidates(linear.diagonal, linear.score(left))
+        shift = self._sample(linear, misfit, chosen, n_sweeps)
+        step = check_finite(linear.covariance @ linear.gradient(misfit - shift))
+        self._move(step, shift, linear.covariance.diagonal())
 
-        # Integrate out the loadings and factor correlations.
-        prior = model.penalty(self.vector)
-        assert prior is not None
-        inverse = np.linalg.inv(heat * (jacobian.T @ weighted) + prior[2])
-        response = heat * weighted @ inverse
-        gradient = heat * weighted.T @ left - prior[1]
-        unit = turn * scale
-        left_score = unit * (heat * pulled - response @ gradient)
-        diagonal = heat * scale**2 * (self.precision.diagonal - (response * weighted).sum(axis=1))
-
-        chosen = self._candidates(diagonal, left_score)
-        block = self.precision.block(chosen) - response[chosen] @ weighted[chosen].T
-        block *= heat * np.outer(unit[chosen], unit[chosen])
-        gradient = heat * weighted.T @ misfit - prior[1]
-        score = unit * (heat * self.precision.times(misfit) - response @ gradient)
+    def _sample(
+        self, linear: _Linearised, misfit: np.ndarray, chosen: np.ndarray, n_sweeps: int
+    ) -> np.ndarray:
+        """Sample some pairs' effects, and return what they add to the correlations on average."""
+        testable, shift = self.model.tables.testable, np.zeros(len(misfit))
         run = sample_effects(
             self.rng,
-            block,
-            score[chosen],
+            linear.block(chosen),
+            linear.score(misfit)[chosen],
             self.kinds[chosen],
             n_sweeps=n_sweeps,
             prior_zeros=self.n_items + testable.sum() - len(chosen),
-            capacity=min(len(chosen), 3 * self.n_items),
+            capacity=min(len(chosen), _EDGES_AN_ITEM * self.n_items),
         )
-        self.kinds[chosen] = run.kinds
-        self.effect = np.zeros(len(misfit))
-        self.effect[chosen] = turn[chosen] * run.effect
-
-        shift = scale * self.effect
-        gradient -= heat * weighted.T @ shift
-        score = unit * (heat * self.precision.times(misfit - shift) - response @ gradient)
-        self.probability = lone_probabilities(diagonal, score, run.odds) * testable
+        self.kinds[chosen], shift[chosen] = run.kinds, linear.unit[chosen] * run.effect
+        left_score = linear.score(misfit - shift)
+        self.probability = lone_probabilities(linear.diagonal, left_score, run.odds) * testable
         self.probability[chosen] = run.probability
-
-        self._move(check_finite(inverse @ gradient), shift, inverse.diagonal())
+        return shift
 
     def _move(self, step: np.ndarray, shift: np.ndarray, variance: np.ndarray) -> None:
         """Move the point of linearisation, but stay clear of the boundary."""
@@ -170,5 +193,6 @@ class _Chain:
         promise += 1e3 * self.probability * (self.probability > 0.02)
         promise[self.kinds != 0] = np.inf
         testable = np.flatnonzero(statistics.tables.testable)
-        chosen = testable[np.argsort(-promise[testable])[: max(600, 8 * self.n_items)]]
+        size = max(_LEAST_CANDIDATES, _CANDIDATES_AN_ITEM * self.n_items)
+        chosen = testable[np.argsort(-promise[testable])[:size]]
         return chosen[np.argsort(np.abs(statistics.correlation[chosen]).round(9), kind="stable")]

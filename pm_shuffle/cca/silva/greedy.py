@@ -50,7 +50,7 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
         visited.add(tuple(outcome.pairs))
 
         refusals = problem.refusals(outcome, _effects(score))
-        gains = score.addition_gains(refusals == "", best_only=True)
+        gains = score.addition_gains(refusals == "")
         gains[model.edge_pairs] = score.removal_gains()
         best = int(np.argmax(gains))
         if gains[best] <= 0:

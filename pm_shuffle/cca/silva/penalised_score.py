@@ -21,6 +21,7 @@ from pm_shuffle.cca.search.edge_integrals import PRIOR_SCALE, EdgeCurves
 # A row of nodes for each edge's θ, and their weights.
 Beliefs = tuple[np.ndarray, np.ndarray]
 
+# Pairs are integrated this many at a time, which bounds the memory.
 _BATCH = 16
 
 
@@ -113,24 +114,22 @@ class PenalisedScore:
         by_item, (first, second) = self._rescored(1)[1], self.model.tables.pairs
         return by_item[first] + by_item[second] - self._plain + self.edge_log_odds
 
-    def addition_gains(self, allowed: np.ndarray, *, best_only: bool = False) -> np.ndarray:
+    def addition_gains(self, allowed: np.ndarray) -> np.ndarray:
         """Return the change in PCL from adding an edge at each allowed pair.
 
         No edge fits a table better than the table's own shares do. A pair that cannot gain even
-        so, or with ``best_only`` cannot beat the best, is not worked out and gets −inf.
+        so is not worked out and gets −inf.
         """
         graph, tables = self.model.graph, self.model.tables
         joint, (first, second) = tables.joint, tables.pairs
         total = joint.sum(axis=(1, 2))
         bound = self._side_gains + xlogy(joint, joint).sum(axis=(1, 2)) - xlogy(total, total)
         bound[self.model.edge_pairs] = -np.inf
-        gains, least = np.full(len(bound), -np.inf), 0.0
-        waiting = np.argsort(-bound)
-        while len(waiting := waiting[allowed[waiting] & (bound[waiting] > least)]):
-            pairs, waiting = waiting[:_BATCH], waiting[_BATCH:]
+        gains, hopeful = np.full(len(bound), -np.inf), np.flatnonzero(allowed & (bound > 0))
+        for at in range(0, len(hopeful), _BATCH):
+            pairs = hopeful[at : at + _BATCH]
             links = make_links(first[pairs], second[pairs], graph.degree + 1, graph.is_reversed)
             gains[pairs] = self._side_gains[pairs] + self._evidence(pairs, links)
-            least = max(least, gains[pairs].max()) if best_only else 0.0
         return gains
 
 

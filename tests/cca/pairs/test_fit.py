@@ -65,7 +65,7 @@ def test_a_fit_that_stops_short_is_reported(answers, monkeypatch):
 
 
 def test_a_warm_up_that_does_not_settle_is_reported(answers, monkeypatch):
-    monkeypatch.setattr(posterior, "_WARM_ROUNDS", 2)
+    monkeypatch.setattr(posterior, "_WARM_ROUNDS", 1)
     with pytest.warns(UserWarning, match="search did not converge"):
         learn_structure(answers, FACTORS)
 

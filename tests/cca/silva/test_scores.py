@@ -59,8 +59,6 @@ def test_gains_match_rescoring_each_neighbouring_graph(answers):
     worked_out = np.isfinite(gains)
     np.testing.assert_allclose(gains[worked_out], expected[worked_out], atol=1e-6)
     assert (expected[~worked_out] < 0).all() and (~worked_out).any()
-    best = score.addition_gains(np.ones(66, dtype=bool), best_only=True)
-    assert best.argmax() == expected.argmax()
 
 
 def test_laplace_matches_the_likelihood_of_two_factors_items():
