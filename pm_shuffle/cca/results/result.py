@@ -53,7 +53,7 @@ class StructureFit:
     >>> rng = np.random.default_rng(0)
     >>> answers = (rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 4)) > 0).astype(int)
     >>> fit = pms.learn_structure(answers, {"mood": list("abcd")}, max_edges=0)
-    >>> bool((abs(fit.slope - 1) < 3 * fit.standard_errors.slope).all())
+    >>> bool((abs(fit.slope - 1) < 3 * fit.standard_errors["slope"]).all())
     True
     """
 
