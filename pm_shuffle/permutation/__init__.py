@@ -16,6 +16,7 @@ from pm_shuffle.permutation.plots import (
 from pm_shuffle.permutation.priors.distributions import (
     BandedPermutation,
     BlockPermutation,
+    FalseLinks,
     HammingPermutation,
     Matching,
     Permutation,
@@ -32,6 +33,7 @@ __all__ = [
     "BandedPermutation",
     "BlockPermutation",
     "Diagnosis",
+    "FalseLinks",
     "HammingPermutation",
     "LinkScores",
     "MCEMResult",

@@ -13,7 +13,8 @@ from scipy import sparse
 
 from pm_shuffle.backend.frames import to_pandas
 from pm_shuffle.permutation.core.assignment import entry_rows, name_rows
-from pm_shuffle.permutation.core.scores import Scores, pair_scores
+from pm_shuffle.permutation.core.scores import pair_scores
+from pm_shuffle.permutation.structures import FalseLinks, Structure
 
 MOST_DENSE_PAIRS = 25_000_000
 
@@ -117,17 +118,17 @@ def block_codes(blocks: Any) -> tuple[np.ndarray, pd.Index]:
     return groups.ngroup().to_numpy(), groups.size().index
 
 
-def safe_rows(safe: Any, n: int) -> np.ndarray:
+def marked_rows(given: Any, n: int, argument: str) -> np.ndarray:
     """A mask, from a mask (booleans, or a 0 or 1 for each row) or from row numbers."""
-    marks = numbers(safe, "safe")
+    marks = numbers(given, argument)
     if len(missing := np.flatnonzero(np.isnan(marks))):
-        raise ValueError(f"`safe` is missing for {name_rows(missing)}.")
+        raise ValueError(f"`{argument}` is missing for {name_rows(missing)}.")
     if marks.shape == (n,) and np.isin(marks, (0, 1)).all():
         return marks == 1
-    listing = np.asarray(safe).dtype != bool and marks.ndim == 1 and len(set(marks)) == len(marks)
+    listing = np.asarray(given).dtype != bool and marks.ndim == 1 and len(set(marks)) == len(marks)
     if not listing or not np.isin(marks, np.arange(n)).all():
         raise ValueError(
-            f"`safe` must be {n} booleans or distinct row numbers below {n}; "
+            f"`{argument}` must be {n} booleans or distinct row numbers below {n}; "
             f"its shape is {marks.shape}."
         )
     return np.isin(np.arange(n), marks)
@@ -150,31 +151,39 @@ def is_random(value: TensorVariable) -> bool:
     return any(isinstance(ancestor.type, RandomType) for ancestor in ancestors([value]))
 
 
-def check_pairings(values: Any, scores: Scores, argument: str) -> None:
+def check_pairings(values: Any, structure: Structure, argument: str) -> None:
     """Say why an array is not an allowed pairing, or a stack of them."""
-    n, unmatched = len(scores.block), scores.unmatched
+    n, unmatched, scores = structure.n, structure.no_partner, structure.scores
     array = numbers(values, argument)
     if array.ndim == 0 or array.shape[-1] != n:
         raise ValueError(
             f"`{argument}` must have {n} entries a pairing; its shape is {array.shape}."
         )
-    top = n - 1 if unmatched < 0 else unmatched
+    top = structure.columns - 1
+    least = -structure.columns if structure.pool and scores.unmatched >= 0 else 0
     for number, pairing in enumerate(array.reshape(-1, n)):
         where = f"`{argument}`" + (f" (pairing {number})" if array.ndim > 1 else "")
-        whole = (pairing >= 0) & (pairing <= top) & (pairing == np.round(pairing))
+        whole = (pairing >= least) & (pairing <= top) & (pairing == np.round(pairing))
         if not whole.all():
             row = np.argmin(whole)
             raise ValueError(
-                f"{where} has {pairing[row]:g} at row {row}: entries are whole numbers, 0 to {top}."
+                f"{where} has {pairing[row]:g} at row {row}: entries are whole numbers, "
+                f"{least} to {top}."
             )
         pairing = pairing.astype(np.int32)
-        shared = (np.bincount(pairing)[pairing] > 1) & (pairing != unmatched)
+        partners = structure.partners(pairing)
+        shared = (np.bincount(partners)[partners] > 1) & (partners != unmatched)
         if shared.any():
             column = pairing[np.argmax(shared)]
             rows = name_rows(np.flatnonzero(pairing == column))
             raise ValueError(f"{where} is not one to one: {rows} all take column {column}.")
-        if len(forbidden := np.flatnonzero(pair_scores(scores, np.arange(n), pairing) == -np.inf)):
-            row = forbidden[0]
+        if isinstance(structure, FalseLinks):
+            forbidden = np.where(partners < n, structure.known > 0, structure.known < 0)
+            forbidden |= scores.block[pairing] != scores.block
+        else:
+            forbidden = pair_scores(scores, np.arange(n), partners) == -np.inf
+        if forbidden.any():
+            row = forbidden.argmax()
             raise ValueError(
                 f"{where} pairs row {row} with column {pairing[row]}, which is forbidden."
             )

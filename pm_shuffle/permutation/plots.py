@@ -91,7 +91,8 @@ def plot_mismatch_count(
         heights = np.histogram(np.arange(len(law)), edges - 0.5, weights=law)[0] / width
         ax.stairs(heights, edges - 0.5, fill=True, alpha=0.6, label=label)
     ax.set(
-        xlabel="displaced rows" if draws.unmatched < 0 else "unmatched rows", ylabel="probability"
+        xlabel="displaced rows" if draws.unmatched < 0 else "rows without a partner",
+        ylabel="probability",
     )
     ax.locator_params(axis="x", nbins=6, integer=True)
     ax.legend()

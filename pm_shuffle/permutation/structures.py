@@ -1,6 +1,6 @@
 """Each prior's scores, with its normaliser and its forward draws."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,14 +8,15 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csgraph
-from scipy.special import gammaln
+from scipy.special import expit, gammaln
 
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.permutation.core import assignment
 from pm_shuffle.permutation.core.kernels import new_stream
 from pm_shuffle.permutation.core.likelihood import FLAT
 from pm_shuffle.permutation.core.scores import Scores, pair_scores
-from pm_shuffle.permutation.moves.sweep import Sweeper
+from pm_shuffle.permutation.moves.stand_ins import FalseLinkSweeper, Pool, StandInSweeper
+from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
 from pm_shuffle.permutation.sums import hamming, subsets, transfer, weighted_hamming
 
 _MOST_ROWS_FOR_MODE = 20_000
@@ -78,11 +79,13 @@ class Structure:
     # From a linker's table: the fingerprints of both files' ids, and whether the user ordered them.
     fingerprints: tuple[int, ...] = ()
     in_own_order = True
+    pool: Pool | None = None  # the stand-ins, if rows without a partner take them
 
     def __init__(self, scores: Scores, reference: np.ndarray) -> None:
         self.scores, self.reference = scores, reference.astype(np.int32)
         self.n = len(reference)
         self.columns = self.n if scores.unmatched < 0 else scores.unmatched + 1
+        self.no_partner = scores.unmatched  # what `partners` gives such a row; −1 in a permutation
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n={self.n})"
@@ -90,6 +93,13 @@ class Structure:
     @cached_property
     def identity(self) -> np.ndarray:
         return np.arange(self.n, dtype=np.int32)
+
+    def partners(self, pairing: np.ndarray) -> np.ndarray:
+        """The pairing with `no_partner` in place of each stand-in."""
+        return pairing
+
+    def sweeper(self, moves: str | Sequence[str] = "informed") -> Sweeper:
+        return Sweeper(self.scores, move_names(moves, self.scores))
 
     @cached_property
     def parts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -155,7 +165,7 @@ class Structure:
     def draw(self, rng: np.random.Generator, gamma: np.ndarray, count: int) -> np.ndarray:
         drawn = np.empty((count, self.n), np.int32)
         if self.why_inexact:
-            sweeper, pairing = Sweeper(self.scores), self.reference
+            sweeper, pairing = Sweeper(self.scores), self.partners(self.reference)
             # Pairs outside a band or a table arise one from another, and so build up slowly.
             slower = 1 if self.scores.outside == -np.inf else 4
             for t in range(count):
@@ -283,6 +293,66 @@ class PartialMatching(Structure):
     def normaliser(self) -> Normaliser:
         orders = sum(gammaln((s.rows < 0).sum(axis=1) + 1).sum() for s in self.squares())
         return super().normaliser._replace(offset=-orders)
+
+
+class StandInMatching(PartialMatching):
+    """An unmatched row takes a random column j as a stand-in, and has the value j − m."""
+
+    pool: Pool
+
+    def __init__(self, table: sparse.csr_array) -> None:
+        super().__init__(table)
+        n, m = table.shape
+        self.columns = m
+        self.reference = np.where(self.reference < m, self.reference, self.identity % m - m)
+        everyone = np.arange(m, dtype=np.int32)
+        self.pool = Pool(everyone, np.zeros(m, int), np.zeros(n, int), np.full(n, m), False)
+
+    def partners(self, pairing: np.ndarray) -> np.ndarray:
+        return np.where(pairing < 0, self.no_partner, pairing)
+
+    def sweeper(self, moves: str | Sequence[str] = "informed") -> Sweeper:
+        return StandInSweeper(self.scores, move_names(moves, self.scores), self.pool)
+
+    def draw(self, rng: np.random.Generator, gamma: np.ndarray, count: int) -> np.ndarray:
+        drawn, m = super().draw(rng, gamma, count), self.columns
+        return np.where(drawn < m, drawn, rng.integers(-m, 0, drawn.shape, dtype=np.int32))
+
+
+class FalseLinks(Structure):
+    """Each row keeps its own column, or else takes another of its block as a stand-in.
+
+    Gamma is the log odds of a right link, by level. `known` is −inf for a row that is surely
+    right, +inf for one that is surely false, and otherwise 0. `scores` gives blocks and levels
+    alone: this is no prior on permutations.
+    """
+
+    pool: Pool
+    why_inexact = None
+
+    def __init__(self, block: np.ndarray, level: np.ndarray, known: np.ndarray) -> None:
+        scores = make_scores(block, band=np.zeros(1), inside=-1, outside=-np.inf, level=level)
+        first, size = scores.starts[block], np.diff(scores.starts)[block]
+        following = scores.members[first + (np.argsort(scores.members) - first + 1) % size]
+        super().__init__(scores, np.where(known > 0, following, np.arange(len(block))))
+        self.known, self.no_partner = known, self.n
+        self.pool = Pool(scores.members, scores.block, first, size, True)
+
+    def rates(self, gamma: np.ndarray) -> np.ndarray:
+        """Each row's prior probability of being false."""
+        return expit(self.known - gamma[self.scores.level])
+
+    def partners(self, pairing: np.ndarray) -> np.ndarray:
+        return np.where(pairing == self.identity, pairing, self.no_partner)
+
+    def sweeper(self, moves: str | Sequence[str] = "informed") -> Sweeper:
+        if moves != "informed":
+            raise ValueError(f'For FalseLinks, `moves` must be "informed"; got {moves}.')
+        return FalseLinkSweeper(self.scores, self.pool, self.known)
+
+    def draw(self, rng: np.random.Generator, gamma: np.ndarray, count: int) -> np.ndarray:
+        false = rng.random((count, self.n)) < self.rates(gamma)
+        return np.where(false, self.pool.draw(rng, self.identity, count), self.identity)
 
 
 def from_blocks(block: np.ndarray, outside: float) -> Structure:

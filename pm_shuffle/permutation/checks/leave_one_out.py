@@ -13,7 +13,8 @@ from pm_shuffle.permutation.core import pair_table
 from pm_shuffle.permutation.core.kernels import scale
 from pm_shuffle.permutation.core.likelihood import Likelihood, log_densities
 from pm_shuffle.permutation.core.scores import Scores
-from pm_shuffle.permutation.structures import Structure
+from pm_shuffle.permutation.moves.stand_ins import with_unmatched
+from pm_shuffle.permutation.structures import FalseLinks, Structure
 from pm_shuffle.permutation.sums import messages
 from pm_shuffle.permutation.sums.subsets import log_minors
 
@@ -71,11 +72,30 @@ def _from_messages(
 
 class LeaveOneOut:
     def __init__(self, structure: Structure) -> None:
-        self.structure, self.squares = structure, list(structure.squares(MOST_EXACT))
+        if structure.pool and (count := structure.pool.size.sum()) > pair_table.MOST_PAIRS:
+            raise ValueError(
+                "The pointwise log-likelihood weighs each row with every stand-in, and is limited "
+                f"to {pair_table.MOST_PAIRS:,} such pairs; this prior has {count:,}. Use a sample "
+                "of the rows or, for FalseLinks, give it blocks."
+            )
+        self.structure = structure
+        self.squares = [] if isinstance(structure, FalseLinks) else [*structure.squares(MOST_EXACT)]
         self.all_exact = structure.part_sizes.max() <= MOST_EXACT
         self.bids: np.ndarray | None = None  # kept, since the next draw's are close
 
     def __call__(self, likelihood: Likelihood, gamma: np.ndarray) -> np.ndarray:
+        structure = self.structure
+        if structure.pool is None:
+            return self._over_links(likelihood, gamma)
+        alone = structure.pool.mean_density(likelihood)
+        if not isinstance(structure, FalseLinks):
+            return self._over_links(with_unmatched(likelihood, alone), gamma)
+        own = log_densities(likelihood, structure.identity, structure.identity)
+        rates = structure.rates(gamma)
+        with np.errstate(divide="ignore"):
+            return np.logaddexp(np.log1p(-rates) + own, np.log(rates) + alone)
+
+    def _over_links(self, likelihood: Likelihood, gamma: np.ndarray) -> np.ndarray:
         found = np.empty(self.structure.n) if self.all_exact else self._propagate(likelihood, gamma)
         for squares in self.squares:
             _exact(*squares, self.structure.scores, gamma, likelihood, found)

@@ -24,7 +24,6 @@ from pm_shuffle.permutation.inputs import check_pairings, whole_number
 from pm_shuffle.permutation.model.compiled import CompiledModel, compile_model
 from pm_shuffle.permutation.model.objective import Layout
 from pm_shuffle.permutation.model.scales import Scales
-from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
 from pm_shuffle.permutation.results.traces import prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start
 
@@ -134,9 +133,7 @@ def _initial_point(
         if name not in values:
             raise ValueError(f"`initvals` has {name!r}, but the free variables are {list(values)}.")
         if name in compiled.conditionals:
-            check_pairings(
-                value, compiled.conditionals[name].structure.scores, f"initvals[{name!r}]"
-            )
+            check_pairings(value, compiled.conditionals[name].structure, f"initvals[{name!r}]")
     function = compiled.initial_point
     if initvals:
         function = make_initial_point_fn(model=model, overrides=initvals, return_transformed=True)
@@ -156,12 +153,12 @@ def _start_chain(
         raise ValueError(
             f'`method="{method}"` needs one pairing, and a likelihood that sums over rows.'
         )
+    if method != "mcem" and any(each.structure.pool for each in conditionals):
+        raise ValueError(f'`method="{method}"` knows nothing of stand-ins. Use `method="mcem"`.')
     moves, sweepers = "blind" if method == "talk" else "informed", {}
     for each in conditionals:
         each.say_if_slow()
-        sweepers[each.name] = Sweeper(
-            each.structure.scores, move_names(moves, each.structure.scores)
-        )
+        sweepers[each.name] = each.structure.sweeper(moves)
     names = {value.name for value in compiled.continuous}
     if method in ("uniform", "joint"):
         names -= compiled.in_pairing_priors - compiled.in_data

@@ -69,7 +69,6 @@ class PairingScore(KernelOp):
 
 
 def pairing_score(pairings: TensorVariable, scores: Scores, levels: int) -> list[TensorVariable]:
-    mark_pairing(pairings, len(scores.block) if scores.unmatched < 0 else scores.unmatched + 1)
     return PairingScore(levels)(pairings, *map(fixed_tensor, scores))
 
 

@@ -87,7 +87,7 @@ class Trace:
         is_matching: bool,
         other_permutations: set[TensorVariable],
     ) -> None:
-        self.pairing, self.is_matching = pairing, is_matching
+        self.pairing, self.is_matching = pairing, is_matching  # whether columns may go unused
         self.point, self.other_permutations = point, other_permutations
         self.n = len(point[pairing])
         self.program = Program()

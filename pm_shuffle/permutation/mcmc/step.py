@@ -21,7 +21,7 @@ from pm_shuffle.permutation.mcmc.reflection import MOST_PARAMETERS, Reflection
 from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.model.conditional import Conditional, Sweep
 from pm_shuffle.permutation.model.objective import Slice
-from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
+from pm_shuffle.permutation.moves.sweep import Sweeper
 from pm_shuffle.permutation.results.traces import prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
 
@@ -53,7 +53,7 @@ class PermutationStep(BlockedStep):
     initial values. Later draws over-relax them by an exact Metropolis move.
 
     For a pairing named `perm`, each draw has the statistics `perm_mismatches` (rows out of place
-    or, in a `Matching`, unmatched), `perm_acceptance`, `perm_moved` (the share of rows that
+    or without a partner), `perm_acceptance`, `perm_moved` (the share of rows that
     changed partner) and `perm_loglik`.
 
     Parameters
@@ -107,7 +107,8 @@ class PermutationStep(BlockedStep):
         self.compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
         self.stats_dtypes_shapes: dict[str, tuple[type, list]] = {}
         for conditional in self._conditionals():
-            move_names(moves, conditional.structure.scores)
+            if moves != "informed":
+                conditional.structure.sweeper(moves)  # refuses moves that do not suit it
             self._announce(conditional, memory_warning)
             nothing = Sweep(conditional.structure.reference, 0.0, np.zeros(1))
             for key, value in _statistics(conditional, nothing, nothing.pairing).items():
@@ -178,10 +179,7 @@ class PermutationStep(BlockedStep):
         if not self.compiled.describes(self.model):
             self.compiled = compile_model(self.model, self.compiled.mode)
         check_start(self.compiled, point)
-        sweepers = {
-            each.name: Sweeper(each.structure.scores, move_names(self.moves, each.structure.scores))
-            for each in self._conditionals()
-        }
+        sweepers = {each.name: each.structure.sweeper(self.moves) for each in self._conditionals()}
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
         if not (self.start and self.tune and self.in_sampler):
             return dict(point)
@@ -202,12 +200,12 @@ class PermutationStep(BlockedStep):
 
 def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> dict[str, Any]:
     name, structure = conditional.name, conditional.structure
-    unmatched = structure.scores.unmatched
-    astray = sweep.pairing == unmatched if unmatched >= 0 else sweep.pairing != structure.identity
+    now, before = structure.partners(sweep.pairing), structure.partners(before)
+    astray = now == structure.no_partner if structure.no_partner >= 0 else now != structure.identity
     return {
         f"{name}_mismatches": int(np.count_nonzero(astray)),
         f"{name}_acceptance": float(sweep.acceptance),
-        f"{name}_moved": float(np.count_nonzero(sweep.pairing != before) / structure.n),
+        f"{name}_moved": float(np.count_nonzero(now != before) / structure.n),
         f"{name}_loglik": float(sweep.density.sum()),
         **prior_facts(name, structure),
     }
@@ -215,8 +213,8 @@ def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> d
 
 def _report_if_stuck(conditional: Conditional, point: Point) -> None:
     """Standing still is right if the posterior has no other likely pairing."""
-    scores = conditional.structure.scores
-    if conditional.scorer is None or pair_table.count_pairs(scores) > _PROBED_PAIRS:
+    scores, stand_ins = conditional.structure.scores, conditional.structure.pool
+    if conditional.scorer is None or stand_ins or pair_table.count_pairs(scores) > _PROBED_PAIRS:
         return
     likelihood, gamma = conditional.scorer(point)
     table = pair_table.pair_table(scores, gamma, "The probe")

@@ -40,7 +40,7 @@ def free_pairings(model: Model) -> list[TensorVariable]:
 
 def start_trace(model: Model, pairing: TensorVariable, point: Point) -> Trace:
     def is_matching(variable: TensorVariable) -> bool:
-        return variable.owner.op.structure.scores.unmatched >= 0
+        return variable.owner.op.structure.no_partner >= 0
 
     others = [each for each in free_pairings(model) if each is not pairing]
     return Trace(
@@ -156,10 +156,12 @@ def _log_jacobians(model: Model) -> list[TensorVariable]:
 
 def _check_lengths(trace: Trace, terms: Sequence[TensorVariable], structure: Structure) -> None:
     need = f"it pairs {structure.n} rows"
-    if trace.is_matching:
+    if (m := structure.scores.unmatched) >= 0:
+        need = f"it needs {m}, one for each row of the second file"
+    if m >= 0 and not structure.pool:
         need = (
-            f"it needs {structure.columns}: one for each of the second file's "
-            f"{structure.columns - 1} rows, then one more for an unmatched row"
+            f"it needs {m + 1}: one for each of the second file's {m} rows, then one more for an "
+            f"unmatched row. Pass `stand_in=True` to `Matching`, and index arrays of length {m}"
         )
     for node in toposort(terms):
         for axis, _, pairing in pairing_gathers(node):

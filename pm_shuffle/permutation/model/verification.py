@@ -7,7 +7,7 @@ import numpy as np
 from pm_shuffle.permutation.core.likelihood import log_densities
 from pm_shuffle.permutation.graph.scorer import Point, PointFunction, Scorer
 from pm_shuffle.permutation.graph.tracing import RowsInteract
-from pm_shuffle.permutation.structures import Structure
+from pm_shuffle.permutation.structures import FalseLinks, Structure
 
 _PAIRS, _MOST_PAIRINGS = 20_000, 100  # to compare, in all
 # Initial values are often zeros, which hide the covariates. Large covariates need small changes.
@@ -33,7 +33,8 @@ def verify(scorer: Scorer, total: PointFunction, structure: Structure, point: Po
     else:
         return  # no sampler can start here, and `check_start` says why
     expected, likelihood = totals(moved), scorer(moved)[0]
-    rows = np.array([log_densities(likelihood, structure.identity, each) for each in pairings])
+    columns = [each % structure.columns for each in pairings]
+    rows = np.array([log_densities(likelihood, structure.identity, each) for each in columns])
     found, possible = rows.sum(axis=1), expected > -np.inf
     sizes = 1 + abs(expected) + abs(rows).sum(axis=1)
     errors = abs(found - expected - (found - expected)[0]) / (sizes + sizes[0])
@@ -57,11 +58,16 @@ def _pairings(
     count = int(np.clip(_PAIRS // n, 2, _MOST_PAIRINGS))
     for size in np.geomspace(n, min(n, 3), count).round().astype(int):
         rows, pairing = rng.choice(n, size, replace=False), start.copy()
-        if unmatched < 0:
+        if isinstance(structure, FalseLinks):
+            pairing[rows] = structure.pool.draw(rng, rows, 1)[0]
+        elif unmatched < 0:
             rows = rows[np.argsort(structure.parts[0][rows], kind="stable")]
             pairing[rows] = start[rows[np.lexsort((rng.random(size), structure.parts[0][rows]))]]
         else:
             pairing[rows] = unmatched
             free = np.setdiff1d(np.arange(unmatched), pairing)
             pairing[rows] = rng.permutation(np.append(free, pairing[rows]))[:size]
+            if structure.pool:
+                alone = np.union1d(rows[: size // 2], np.flatnonzero(pairing == unmatched))
+                pairing[alone] = rng.integers(-unmatched, 0, len(alone))
         yield pairing

@@ -15,9 +15,11 @@ from pytensor.tensor import TensorVariable
 
 from pm_shuffle.backend.compat import logprob_rule, support_point_rule
 from pm_shuffle.permutation import inputs, structures
+from pm_shuffle.permutation.graph.gathers import mark_pairing
 from pm_shuffle.permutation.graph.ops import PairingRV, apply_kernel, level_vector, pairing_score
 from pm_shuffle.permutation.priors.hamming_rates import hamming_prior
 from pm_shuffle.permutation.priors.labels import coords_of, labels_of, same_rows
+from pm_shuffle.permutation.priors.stand_ins import false_links_logp, false_links_prior
 from pm_shuffle.permutation.results.linker import LinkScores
 from pm_shuffle.permutation.results.records import fingerprint
 from pm_shuffle.permutation.structures import Structure
@@ -46,7 +48,7 @@ class Pairing(Discrete):
     def _dist(
         cls, structure: Structure, gamma: Any, given: dict | None = None, **kwargs: Any
     ) -> TensorVariable:
-        if not isinstance(structure, structures.Hamming):
+        if not isinstance(structure, structures.Hamming | structures.FalseLinks):
             gamma = inputs.parameter(gamma, "gamma")
             if gamma.type.shape not in ((), (1,)):
                 raise ValueError(f"`gamma` must be one number; its shape is {gamma.type.shape}.")
@@ -87,7 +89,7 @@ def _check_given(
         value = value.get_value() if isinstance(value, SharedVariable) else value
         symbolic = isinstance(value, Variable) and not isinstance(value, Constant)
         if value is not None and not symbolic and not isinstance(value, str):
-            inputs.check_pairings(value, structure.scores, argument)
+            inputs.check_pairings(value, structure, argument)
     last_dim = dims if dims is None or isinstance(dims, str) else dims[-1]
     lengths = {"shape": shape[-1] if isinstance(shape, tuple | list) and shape else shape}
     if last_dim is not None:
@@ -100,6 +102,14 @@ def _check_given(
             )
 
 
+def _scored_logp(structure: Structure, pairings: Any, gamma: Any, levels: int) -> TensorVariable:
+    totals, allowed = pairing_score(pairings, structure.scores, levels)
+    kernel, arrays, log_normaliser = structure.normaliser
+    if kernel is not None:
+        log_normaliser += apply_kernel(kernel, gamma, *arrays)[0]
+    return pt.where(allowed, (totals * gamma).sum(axis=1) - log_normaliser, -np.inf)
+
+
 @logprob_rule.register(PairingRV)
 def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs: Any) -> Any:
     [value], structure = values, op.structure
@@ -109,11 +119,18 @@ def _logp(op: PairingRV, values: Any, rng: Any, size: Any, gamma: Any, **kwargs:
     pairings = flat.astype("int32")
     levels = gamma.type.shape[-1]
     gamma = level_vector(gamma)
-    totals, allowed = pairing_score(pairings, structure.scores, levels)
-    kernel, arrays, log_normaliser = structure.normaliser
-    if kernel is not None:
-        log_normaliser += apply_kernel(kernel, gamma, *arrays)[0]
-    logp = pt.where(allowed, (totals * gamma).sum(axis=1) - log_normaliser, -np.inf)
+    mark_pairing(pairings, structure.columns)
+    if isinstance(structure, structures.FalseLinks):
+        logp = false_links_logp(structure, pairings, gamma)
+    elif isinstance(structure, structures.StandInMatching):
+        m = structure.columns
+        partners = pt.where(
+            (pairings < -m) | (pairings >= m), -1, pt.where(pairings < 0, m, pairings)
+        )
+        logp = _scored_logp(structure, partners.astype("int32"), gamma, levels)
+        logp -= (pairings < 0).sum(axis=1) * np.log(m)
+    else:
+        logp = _scored_logp(structure, pairings, gamma, levels)
     return check_parameters(
         logp[0] if value.ndim == 1 else logp.reshape(value.shape[:-1], ndim=value.ndim - 1),
         pt.abs(gamma) < np.inf,
@@ -210,6 +227,48 @@ class HammingPermutation(Pairing):
         return Pairing._dist(*prior, **kwargs)
 
 
+class FalseLinks(Pairing):
+    """Some links are to people whose true partner is not in the file. Use it as a pairing.
+
+    Rows are independent. Row i has the value i if its link is right. If it is false, its own
+    covariates are unknown, and it takes those of a random other row of its block as a stand-in.
+    `logp` is normalised and draws are exact, so `mismatch_rate` may be random.
+
+    Parameters
+    ----------
+    n : int, optional
+        The number of rows, unless `blocks` gives it.
+    mismatch_rate : float, array or tensor
+        The probability that a link is false: one, one for each block or one for each row, as in
+        `HammingPermutation`. A row alone in its block has no stand-in, and counts as right.
+    blocks : labels or DataFrame, optional
+        A stand-in has the row's label, or the same values in all columns.
+    safe, wrong : booleans or row numbers, optional
+        Rows known to be right, and known to be false. They still stand in for others. They do not
+        inform the rate, so put a random audit's counts in its prior.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model():
+    ...     link = FalseLinks("link", n=100, mismatch_rate=pm.Beta("rate", 1, 4), wrong=[7])
+    """
+
+    @classmethod
+    def dist(
+        cls,
+        n: int | None = None,
+        *,
+        mismatch_rate: Any,
+        blocks: Any = None,
+        safe: Any = None,
+        wrong: Any = None,
+        **kwargs: Any,
+    ) -> TensorVariable:
+        prior = false_links_prior(n, mismatch_rate, blocks, safe, wrong, _row_labels(kwargs))
+        return Pairing._dist(*prior, **kwargs)
+
+
 class BlockPermutation(Pairing):
     """Rows are shuffled inside blocks: a pair scores 1 inside one, and `outside` across two.
 
@@ -288,8 +347,8 @@ class BandedPermutation(Pairing):
 class Matching(Pairing):
     """Links between files of n and m rows, in which any record may have no partner.
 
-    p(match) ∝ exp(Σ scores[i, match[i]]) over linked rows. An unmatched row takes the value m,
-    so whatever `match` indexes needs one more entry, which describes such a row's outcome.
+    p(match) ∝ exp(Σ scores[i, match[i]]) over linked rows. To model outcomes, pass
+    `stand_in=True` and index the second file's covariates as they are.
     `logp` is normalised, and draws are exact, where candidate pairs connect at most 16 records.
 
     Parameters
@@ -297,17 +356,26 @@ class Matching(Pairing):
     scores : array or scipy.sparse matrix, n × m, or LinkScores
         Natural-log odds of each link against leaving both records unmatched. `-inf`, or a
         pair that a sparse matrix does not store, is forbidden.
+    stand_in : bool
+        If true, an unmatched row takes the covariates of a random record j of the second file,
+        and has the value j − m: a negative index. If false, it has the value m, and whatever
+        `match` indexes needs one more entry. That entry must give the law of an outcome whose
+        covariates are unknown, which is wider than that of a linked one.
 
     Examples
     --------
     >>> import numpy as np, pymc as pm
+    >>> scores = np.array([[3.0, -1.0, 0.0], [2.0, -np.inf, 4.0]])
     >>> with pm.Model():
-    ...     match = Matching("match", np.array([[3.0, -1.0, 0.0], [2.0, -np.inf, 4.0]]))
-    ...     mean = pm.math.concatenate([np.array([1.0, 2.0, 3.0]), [2.0]])
+    ...     match = Matching("match", scores, stand_in=True)
+    ...     mean = pm.Normal("slope") * np.array([1.0, 2.0, 3.0])
     ...     y = pm.Normal("y", mean[match], 1, observed=[0.9, 3.2])
     """
 
     @classmethod
-    def dist(cls, scores: Any, **kwargs: Any) -> TensorVariable:
-        structure = _from_scores(scores, structures.PartialMatching, _row_labels(kwargs))
+    def dist(cls, scores: Any, *, stand_in: bool = False, **kwargs: Any) -> TensorVariable:
+        if not isinstance(stand_in, bool | np.bool_):
+            raise ValueError(f"`stand_in` must be True or False; got {stand_in!r}.")
+        build = structures.StandInMatching if stand_in else structures.PartialMatching
+        structure = _from_scores(scores, build, _row_labels(kwargs))
         return Pairing._dist(structure, 1.0, **kwargs)

@@ -1,7 +1,7 @@
 """From a Hamming prior's arguments to its structure and gamma, and what they imply."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,16 +19,21 @@ from pm_shuffle.permutation.structures import Hamming
 from pm_shuffle.permutation.sums import hamming, weighted_hamming
 
 
-def hamming_prior(
-    n: Any, mismatch_rate: Any, gamma: Any, blocks: Any, safe: Any, rows: pd.Index | None = None
-) -> tuple[Hamming, TensorVariable]:
-    """The structure, and gamma for each of its levels. `rows` are the model's labels."""
-    if (mismatch_rate is None) == (gamma is None):
-        raise ValueError("Give exactly one of `mismatch_rate` and `gamma`.")
-    block, labels = _blocks(n, blocks, safe)
+class Rates(NamedTuple):
+    block: np.ndarray
+    value: TensorVariable
+    entry: np.ndarray  # each row's place in `value`
+    by_row: bool
+    never: np.ndarray  # the rows with a fixed rate of 0
+    marks: dict[str, np.ndarray]
+
+
+def read_rates(
+    n: Any, value: Any, argument: str, blocks: Any, rows: pd.Index | None, **marks: Any
+) -> Rates:
+    """Match a rate or a gamma, and the arguments that mark rows, with the blocks and rows."""
+    block, labels = _blocks(n, blocks, marks)
     n = len(block)
-    argument = "gamma" if mismatch_rate is None else "mismatch_rate"
-    value = gamma if mismatch_rate is None else mismatch_rate
     keyed, coded = isinstance(value, Mapping), isinstance(value, Variable)
     value = pd.Series(dict(value)) if keyed else value
     # A column of Polars or Arrow has no labels, so they are read before it is converted.
@@ -37,22 +42,39 @@ def hamming_prior(
     by_row = length == n > len(labels) and not keyed
     entry = np.arange(n) if by_row else _entries(keys, length, labels, n, argument, coded)[block]
 
-    still = np.zeros(n, bool) if safe is None else inputs.safe_rows(safe, n)
-    own = {"blocks": labels_of(blocks, "blocks"), "safe": labels_of(safe, "safe")}
+    never = np.zeros(n, bool)
+    masks = {k: never if x is None else inputs.marked_rows(x, n, k) for k, x in marks.items()}
+    own = {key: labels_of(x, key) for key, x in {"blocks": blocks, **marks}.items()}
     others = {"dims": rows}
     if by_row:
         (own if isinstance(value, Constant) else others)[argument] = keys
     same_rows(own, others)
     if argument == "mismatch_rate" and isinstance(value, Constant):
         _check_rates(value.data, "row" if by_row else "block")
-        still |= value.data.ravel()[entry] == 0
+        never = value.data.ravel()[entry] == 0
+    return Rates(block, value, entry, by_row, never, masks)
+
+
+def hamming_prior(
+    n: Any, mismatch_rate: Any, gamma: Any, blocks: Any, safe: Any, rows: pd.Index | None = None
+) -> tuple[Hamming, TensorVariable]:
+    """The structure, and gamma for each of its levels. `rows` are the model's labels."""
+    if (mismatch_rate is None) == (gamma is None):
+        raise ValueError("Give exactly one of `mismatch_rate` and `gamma`.")
+    argument = "gamma" if mismatch_rate is None else "mismatch_rate"
+    given = gamma if mismatch_rate is None else mismatch_rate
+    block, value, entry, by_row, never, marks = read_rates(
+        n, given, argument, blocks, rows, safe=safe
+    )
+    n = len(block)
     # A row that cannot move is a block of its own.
-    block = np.unique(np.where(still, len(labels) + np.arange(n), block), return_inverse=True)[1]
+    block = np.where(marks["safe"] | never, n + np.arange(n), block)
+    block = np.unique(block, return_inverse=True)[1]
     sizes = np.bincount(block)
     if by_row:
         if argument == "mismatch_rate":
             value = _gamma_by_row(value, block, sizes)
-        return Hamming(block, None), _with_length(value, n)
+        return Hamming(block, None), with_length(value, n)
 
     key = np.where(sizes[block] > 1, entry * (n + 1) + sizes[block], 0)
     _, first, level = np.unique(key, return_index=True, return_inverse=True)
@@ -60,17 +82,18 @@ def hamming_prior(
     if isinstance(value, Constant):
         value = pt.constant(value.data.ravel()[entry[first]])
     else:
-        value = _with_length(value.ravel()[entry[first]], len(first))
+        value = with_length(value.ravel()[entry[first]], len(first))
     if argument == "mismatch_rate":
         value = apply_kernel(hamming.gamma_for_rate, value, structure.level_sizes, elementwise=True)
     return structure, value
 
 
-def _blocks(n: Any, blocks: Any, safe: Any) -> tuple[np.ndarray, pd.Index]:
+def _blocks(n: Any, blocks: Any, marks: Mapping[str, Any]) -> tuple[np.ndarray, pd.Index]:
     if blocks is None:
-        if n is None and (safe is None or np.asarray(to_pandas(safe)).dtype != bool):
+        masks = [x for x in marks.values() if np.asarray(to_pandas(x)).dtype == bool]
+        if n is None and not masks:
             raise ValueError("Give `n`, the number of rows, or `blocks`.")
-        n = len(safe) if n is None else inputs.whole_number(n, "n", 1)
+        n = len(masks[0]) if n is None else inputs.whole_number(n, "n", 1)
         return np.zeros(n, int), pd.RangeIndex(1)
     block, labels = inputs.block_codes(blocks)
     if n is not None and inputs.whole_number(n, "n", 1) != len(block):
@@ -108,7 +131,7 @@ def _entries(
     return np.arange(count) % length
 
 
-def _with_length(value: TensorVariable, length: int) -> TensorVariable:
+def with_length(value: TensorVariable, length: int) -> TensorVariable:
     return value if value.type.shape == (length,) else pt.specify_shape(value, length)
 
 

@@ -31,6 +31,7 @@ def match_probabilities(result: Any, var_name: str | None = None) -> sparse.csr_
     """The probability that outcome row i belongs with covariate row j, as a sparse array.
 
     For a `Matching` it is n × m, and a row's shortfall from 1 is its chance of no partner.
+    A stand-in is no partner, so for `FalseLinks` only the diagonal is filled.
     Once 30 million distinct pairs have been seen, it rests on draws spread over the trace.
 
     Parameters
@@ -50,7 +51,7 @@ def match_probabilities(result: Any, var_name: str | None = None) -> sparse.csr_
 
 
 def mismatch_probabilities(result: Any, var_name: str | None = None) -> np.ndarray:
-    """Each row's probability of being out of place or, in a `Matching`, of having no partner.
+    """Each row's probability of being out of place or, where a row may have no partner, of that.
 
     It takes the arguments of `match_probabilities`.
     """
@@ -62,7 +63,8 @@ def mismatch_probabilities(result: Any, var_name: str | None = None) -> np.ndarr
 def best_match(result: Any, var_name: str | None = None) -> np.ndarray:
     """The one-to-one pairing with the most rows expected to be right.
 
-    It uses no pair that the prior forbids. In a `Matching`, "unmatched" (m) is an answer too.
+    It uses no pair that the prior forbids. In a `Matching`, "unmatched" (m) is an answer too,
+    and under `FalseLinks` a row that is probably false gets n.
     It takes the arguments of `match_probabilities`.
     """
     draws = pairing_draws(result, var_name)

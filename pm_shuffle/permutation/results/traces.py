@@ -14,17 +14,18 @@ from pm_shuffle.backend.compat import groups_of
 from pm_shuffle.backend.compat import xarray_indexing as indexing
 from pm_shuffle.permutation.moves.sweep import is_blockwise
 from pm_shuffle.permutation.results.store import PairingStore
-from pm_shuffle.permutation.structures import Structure
+from pm_shuffle.permutation.structures import FalseLinks, Structure
 
-_UNMATCHED, _BLOCKWISE = "_unmatched_value", "_blockwise"
+_UNMATCHED, _BLOCKWISE, _FALSE = "_unmatched_value", "_blockwise", "_false_links"
 _IDS = "_left_ids", "_right_ids"
 
 
 def prior_facts(name: str, structure: Structure) -> dict[str, Any]:
     """Sample statistics with what the results must know of a prior, even after reloading."""
     return {
-        name + _UNMATCHED: int(structure.scores.unmatched),
-        name + _BLOCKWISE: bool(is_blockwise(structure.scores)),
+        name + _UNMATCHED: int(structure.no_partner),
+        name + _BLOCKWISE: bool(is_blockwise(structure.scores) and not structure.pool),
+        **({name + _FALSE: True} if isinstance(structure, FalseLinks) else {}),
         **{name + key: x for key, x in zip(_IDS, structure.fingerprints, strict=False)},
     }
 
@@ -64,6 +65,7 @@ class PairingDraws:
     unmatched: int  # −1 in a permutation
     blockwise: bool
     fingerprints: tuple[int, ...] = ()  # of both files' ids, if the prior had them
+    false_links: bool = False
 
     @property
     def n(self) -> int:
@@ -76,12 +78,19 @@ class PairingDraws:
     def __len__(self) -> int:
         return self.values.shape[0] * self.values.shape[1]
 
+    def partners(self, pairings: np.ndarray) -> np.ndarray:
+        """A stand-in is no link, so it becomes `unmatched`."""
+        if self.unmatched < 0:
+            return pairings
+        alone = pairings != np.arange(self.n) if self.false_links else pairings < 0
+        return np.where(alone, self.unmatched, pairings)
+
     def take(self, numbers: np.ndarray) -> np.ndarray:
         chains, draws = np.divmod(numbers, self.values.shape[1])
         found = np.empty((len(numbers), self.n), np.int32)
         for chain in np.unique(chains):
             found[chains == chain] = self.values[chain, draws[chains == chain]].values
-        return found
+        return self.partners(found)
 
     def batches(self) -> Iterator[np.ndarray]:
         """All draws, a few at a time. Those given so far are always spread over the whole trace."""
@@ -90,9 +99,9 @@ class PairingDraws:
         return (self.take(order[k : k + size]) for k in range(0, len(self), size))
 
     def astray(self, pairings: np.ndarray) -> np.ndarray:
-        """Which rows are displaced or, in a matching, unmatched."""
+        """Which rows are displaced or, where rows may have no partner, have none."""
         if self.unmatched >= 0:
-            return pairings == self.unmatched
+            return self.partners(pairings) == self.unmatched
         return pairings != np.arange(self.n, dtype=np.int32)
 
 
@@ -129,7 +138,8 @@ def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
         raise ValueError(f"The result has several pairings; choose `var_name` among {names}.")
     if not names:
         raise ValueError(
-            "The result holds no permutation. A Matching also needs the trace's `sample_stats`."
+            "The result holds no permutation. A Matching or FalseLinks also needs the trace's "
+            "`sample_stats`."
         )
     name = names[0] if var_name is None else var_name
     if name not in names:
@@ -144,4 +154,4 @@ def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
     )
     ids = tuple(int(stats[name + key].values.flat[0]) for key in _IDS if name + key in stats)
     values = values.transpose("chain", "draw", ...)
-    return PairingDraws(name, values, int(unmatched), bool(blockwise), ids)
+    return PairingDraws(name, values, int(unmatched), bool(blockwise), ids, name + _FALSE in stats)

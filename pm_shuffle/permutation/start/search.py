@@ -62,6 +62,7 @@ def row_densities(compiled: CompiledModel, name: str, point: Point) -> np.ndarra
     conditional = compiled.conditionals[name]
     assert conditional.scorer is not None
     rows, columns = conditional.structure.identity, point[name].astype(np.int32)
+    columns %= conditional.structure.columns  # a stand-in may be a negative index
     return log_densities(conditional.scorer(point)[0], rows, columns)
 
 
@@ -123,7 +124,7 @@ class Search:
             state = sweeper.sweep(point[name], gamma, likelihood, self.rng, tune=True)
             return state.pairing, np.ones(sweeper.n)
         rows = np.arange(0, sweeper.n, 1 + sweeper.n // 2000, dtype=np.int32)
-        sample = np.sort(log_densities(likelihood, rows, point[name][rows]))
+        sample = np.sort(log_densities(likelihood, rows, point[name][rows] % scorer.columns))
         knee = sample[int(_KNEE * (len(sample) - 1))]
         bounded = likelihood._replace(knee=knee, stiffness=stiffness)
         state = sweeper.sweep(point[name], gamma - looser, bounded, self.rng, tune=True)

@@ -34,7 +34,7 @@ def given_names(compiled: CompiledModel, point: Point) -> set[str]:
 
 def check_start(compiled: CompiledModel, point: Point) -> None:
     for name, conditional in compiled.conditionals.items():
-        check_pairings(point[name], conditional.structure.scores, f"initvals[{name!r}]")
+        check_pairings(point[name], conditional.structure, f"initvals[{name!r}]")
     for name, conditional in compiled.conditionals.items():
         densities = row_densities(compiled, name, point) if conditional.scorer else np.zeros(0)
         if len(bad := np.flatnonzero(~np.isfinite(densities))):
