@@ -101,7 +101,7 @@ def result_costs(n, draws, chains, seed):
     for function in (pms.match_probabilities, pms.mismatch_probabilities, pms.best_match):
         measure(function.__name__, partial(function, trace))
     file = pd.DataFrame({"x": np.arange(n)})
-    measure("relink, 5 copies", lambda: pms.relink(trace, file, file))
+    measure("relink, 5 copies", lambda: pms.relink(trace, file, file, keep=True))
     measure("check_misfit", lambda: pms.check_misfit(trace, model))
     predict = partial(pm.sample_posterior_predictive, var_names=["y"], progressbar=False)
     few = thinned(20)

@@ -12,7 +12,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 import pm_shuffle as pms
 
@@ -25,15 +24,14 @@ def best_links(pairs, overlap, outcome, draws):
     rng = np.random.default_rng(0)
     n, m = scores.scores.shape
     with pm.Model():
-        match = pms.Matching("match", scores)
+        match = pms.Matching("match", scores, stand_in=bool(outcome))
         if outcome:
             x = pd.Series(rng.normal(size=m), scores.right_ids)
             partner = pairs[pairs["is_true"]].set_index(IDS[0])[IDS[1]].reindex(scores.left_ids)
             true_x = np.where(partner.notna(), partner.map(x), rng.normal(size=n))
             slope, sigma = pm.Normal("slope", 0, 5), pm.HalfNormal("sigma", 5)
-            spread = pt.concatenate([pt.full(m, sigma), [pt.sqrt(sigma**2 + slope**2)]])
             y = rng.normal(3 * true_x)
-            pm.Normal("y", (slope * np.append(x, 0))[match], spread[match], observed=y)
+            pm.Normal("y", (slope * x.to_numpy())[match], sigma, observed=y)
         trace = pms.sample(draws, tune=draws, chains=2, random_seed=1, quiet=True)
     return scores.links(trace).query("best")
 

@@ -11,7 +11,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 import pm_shuffle as pms
 
@@ -55,18 +54,16 @@ if __name__ == "__main__":  # on macOS and Windows, each chain imports this file
     # %% [markdown]
     # ## The outcome model
     #
-    # An unmatched row takes the value `m`. So we append one entry to the means and to the standard
-    # deviations: the law of an outcome whose covariate is unknown.
+    # An unmatched person's covariate is unknown. With `stand_in=True`, such a row takes that of a
+    # random record of the register, so the model needs no special case for it.
 
     # %%
     x = register["x"].to_numpy()
     with pm.Model():
         intercept, slope = pm.Normal("intercept", 0, 5), pm.Normal("slope", 0, 5)
         sigma = pm.HalfNormal("sigma", 5)
-        match = pms.Matching("match", scores)
-        means = intercept + slope * np.append(x, x.mean())
-        spreads = pt.concatenate([pt.full(m, sigma), [pt.sqrt(sigma**2 + slope**2 * x.var())]])
-        pm.Normal("y", means[match], spreads[match], observed=survey["y"])
+        match = pms.Matching("match", scores, stand_in=True)
+        pm.Normal("y", (intercept + slope * x)[match], sigma, observed=survey["y"])
         idata = pms.sample(**SAMPLE)
 
     links = scores.links(idata)
@@ -98,7 +95,8 @@ if __name__ == "__main__":  # on macOS and Windows, each chain imports this file
     # %% [markdown]
     # ## Relinked copies, for other software
     #
-    # Each copy joins the files by one draw. Analyse each, and pool by Rubin's rules.
+    # Each copy joins the files by one draw. Analyse each, and pool by Rubin's rules. The copies
+    # hold the ids and the columns that the outcome model used; an unmatched row has no covariates.
 
     # %%
     copies = [each.dropna() for each in scores.relink(idata, survey, register, copies=20)]

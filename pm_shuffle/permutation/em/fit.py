@@ -24,7 +24,7 @@ from pm_shuffle.permutation.inputs import check_pairings, whole_number
 from pm_shuffle.permutation.model.compiled import CompiledModel, compile_model
 from pm_shuffle.permutation.model.objective import Layout
 from pm_shuffle.permutation.model.scales import Scales
-from pm_shuffle.permutation.results.traces import prior_facts
+from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start
 
 METHODS = ("mcem", "talk", "uniform", "joint")
@@ -214,7 +214,7 @@ def _result(
     index = pd.RangeIndex(1, len(done) + 1, name="iteration")
     facts: dict[str, Any] = {}
     for name, conditional in compiled.conditionals.items():
-        facts |= prior_facts(name, conditional.structure)
+        facts |= prior_facts(name, conditional.structure) | data_facts(model, name)
     return MCEMResult(
         params,
         normal.standard_errors(),

@@ -22,7 +22,7 @@ from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.model.conditional import Conditional, Sweep
 from pm_shuffle.permutation.model.objective import Slice
 from pm_shuffle.permutation.moves.sweep import Sweeper
-from pm_shuffle.permutation.results.traces import prior_facts
+from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
 
 _log = logging.getLogger("pymc")
@@ -113,6 +113,8 @@ class PermutationStep(BlockedStep):
             nothing = Sweep(conditional.structure.reference, 0.0, np.zeros(1))
             for key, value in _statistics(conditional, nothing, nothing.pairing).items():
                 self.stats_dtypes_shapes[key] = (type(value), [])
+        self.data_facts = self._data_facts()
+        self.stats_dtypes_shapes |= {key: (int, []) for key in self.data_facts}
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
         self.first_point = initial_point
         if initial_point is None:  # built by hand, before PyMC assigns the other variables
@@ -124,6 +126,9 @@ class PermutationStep(BlockedStep):
 
     def _conditionals(self) -> list[Conditional]:
         return [self.compiled.conditionals[value.name] for value in self.vars]
+
+    def _data_facts(self) -> dict[str, int]:
+        return {k: x for each in self.vars for k, x in data_facts(self.model, each.name).items()}
 
     @staticmethod
     def _announce(conditional: Conditional, memory_warning: bool) -> None:
@@ -156,7 +161,7 @@ class PermutationStep(BlockedStep):
     def step(self, point: Point) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         point = self._begin_chain(point) if self.chain is None else dict(point)
         assert self.chain is not None
-        stats: dict[str, Any] = {}
+        stats: dict[str, Any] = dict(self.data_facts)
         for conditional in self._conditionals():
             name, before = conditional.name, point[conditional.name]
             sweep = conditional.sweep(point, self.chain.sweepers[name], self.rng, self.tune)
@@ -179,6 +184,11 @@ class PermutationStep(BlockedStep):
         if not self.compiled.describes(self.model):
             self.compiled = compile_model(self.model, self.compiled.mode)
         check_start(self.compiled, point)
+        if self.first_point is None:  # built by hand, it may outlive a pm.set_data
+            now = self._data_facts()
+            self.data_facts = (
+                now if now.keys() == self.data_facts.keys() else dict.fromkeys(self.data_facts, -1)
+            )
         sweepers = {each.name: each.structure.sweeper(self.moves) for each in self._conditionals()}
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
         if not (self.start and self.tune and self.in_sampler):

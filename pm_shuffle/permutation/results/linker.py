@@ -1,17 +1,18 @@
 """From a record linker's candidate pairs to scores, and from draws back to record ids."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pymc import Model
 from scipy import sparse
 from scipy.optimize import brentq
 
 from pm_shuffle.backend.frames import to_pandas
 from pm_shuffle.permutation.core.assignment import entry_rows
-from pm_shuffle.permutation.inputs import whole_number
+from pm_shuffle.permutation.results.imputation import joined
 from pm_shuffle.permutation.results.links import best_of, link_counts
 from pm_shuffle.permutation.results.records import by_id, check_order, fingerprint, read_ids
 from pm_shuffle.permutation.results.traces import PairingDraws, pairing_draws
@@ -94,11 +95,15 @@ class LinkScores:
         right: Any,
         copies: int = 5,
         var_name: str | None = None,
+        *,
+        keep: Any = None,
+        model: Model | None = None,
     ) -> list[pd.DataFrame]:
         """As `pm_shuffle.relink`, for files in any order, with ids in their index or a column."""
         draws = self._draws(result, var_name)
         left, right = by_id(left, self.left_ids, "left"), by_id(right, self.right_ids, "right")
-        return list(_joined(draws, left, right, copies))
+        ids = fingerprint(self.left_ids), fingerprint(self.right_ids)
+        return joined(result, draws, {"left": left, "right": right}, copies, model, keep, ids)
 
 
 def link_scores(
@@ -317,8 +322,14 @@ def relink(
     right: Any,
     copies: int = 5,
     var_name: str | None = None,
+    *,
+    keep: Any = None,
+    model: Model | None = None,
 ) -> list[pd.DataFrame]:
     """Copies of the linked file for multiple imputation, from draws spread over the result.
+
+    They hold the ids, and the columns that the outcome model used. Any other column would be more
+    biased than in the file as it was linked, so it is left out, and a message names it.
 
     Parameters
     ----------
@@ -329,6 +340,10 @@ def relink(
         missing values, and a column in both files gets the suffix "_right".
     copies : int
     var_name : str, optional
+    keep : column names or True, optional
+        Columns to keep although they were not found in the model's data, or True for all.
+    model : pm.Model, optional
+        Needed only if the result does not record the model's data, as with over 100 columns.
     """
     draws = pairing_draws(result, var_name)
     left, right = pd.DataFrame(to_pandas(left)), pd.DataFrame(to_pandas(right))
@@ -338,19 +353,5 @@ def relink(
     if draws.fingerprints:
         check_order(left, draws.fingerprints[0], "left")
         check_order(right, draws.fingerprints[1], "right")
-    return list(_joined(draws, left, right, copies))
-
-
-def _joined(
-    draws: PairingDraws, left: pd.DataFrame, right: pd.DataFrame, copies: int
-) -> Iterator[pd.DataFrame]:
-    if whole_number(copies, "copies", 1) > len(draws):
-        raise ValueError(f"`copies` is {copies}, but the result has {len(draws)} draws.")
-    index, left, right = left.index, left.reset_index(drop=True), right.reset_index(drop=True)
-    if draws.unmatched >= 0:  # missing values would turn large integer ids into floats
-        nullable = right.select_dtypes(["integer", "bool"]).convert_dtypes().dtypes
-        right = right.astype(nullable.to_dict())
-    right = right.rename(columns={name: f"{name}_right" for name in left.columns})
-    for pairing in draws.take(np.linspace(0, len(draws) - 1, copies).astype(int)):
-        partners = right.reindex(pairing).reset_index(drop=True)
-        yield left.join(partners).set_axis(index)
+    files = {"left": left, "right": right}
+    return joined(result, draws, files, copies, model, keep, draws.fingerprints)

@@ -56,6 +56,11 @@ def _keys(file: pd.DataFrame) -> Iterator[tuple[Any, pd.Index]]:
                 yield name, read_ids(values, "")
 
 
+def id_columns(file: pd.DataFrame, expected: int) -> list[Any]:
+    """The names of the columns that hold the ids of a fingerprint, in its order."""
+    return [name for name, ids in _keys(file) if fingerprint(ids) == expected]
+
+
 def check_order(file: pd.DataFrame, expected: int, argument: str) -> None:
     """Refuse a file that shows the ids of a fingerprint in another order."""
     counted = isinstance(file.index, pd.RangeIndex)

@@ -8,16 +8,27 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pymc import Model
 from xarray.backends import BackendArray
 
 from pm_shuffle.backend.compat import groups_of
 from pm_shuffle.backend.compat import xarray_indexing as indexing
+from pm_shuffle.permutation.graph.data_columns import data_fingerprints
 from pm_shuffle.permutation.moves.sweep import is_blockwise
 from pm_shuffle.permutation.results.store import PairingStore
 from pm_shuffle.permutation.structures import FalseLinks, Structure
 
 _UNMATCHED, _BLOCKWISE, _FALSE = "_unmatched_value", "_blockwise", "_false_links"
 _IDS = "_left_ids", "_right_ids"
+_DATA, _MOST_COLUMNS = "_data_columns", 100
+
+
+def data_facts(model: Model, name: str) -> dict[str, int]:
+    """Sample statistics that tell `relink` which columns the outcome model used."""
+    found = data_fingerprints(model, name, _MOST_COLUMNS)
+    if found is None:
+        return {}
+    return {name + _DATA: len(found), **{f"{name}{_DATA}_{k}": x for k, x in enumerate(found)}}
 
 
 def prior_facts(name: str, structure: Structure) -> dict[str, Any]:
@@ -66,6 +77,7 @@ class PairingDraws:
     blockwise: bool
     fingerprints: tuple[int, ...] = ()  # of both files' ids, if the prior had them
     false_links: bool = False
+    data: list[int] | None = None  # fingerprints of the outcome model's columns, if recorded
 
     @property
     def n(self) -> int:
@@ -154,4 +166,11 @@ def pairing_draws(result: Any, var_name: str | None) -> PairingDraws:
     )
     ids = tuple(int(stats[name + key].values.flat[0]) for key in _IDS if name + key in stats)
     values = values.transpose("chain", "draw", ...)
-    return PairingDraws(name, values, int(unmatched), bool(blockwise), ids, name + _FALSE in stats)
+    data = None
+    if (key := name + _DATA) in stats and stats[key].values.flat[0] >= 0:
+        data = [
+            int(stats[f"{key}_{k}"].values.flat[0]) for k in range(int(stats[key].values.flat[0]))
+        ]
+    return PairingDraws(
+        name, values, int(unmatched), bool(blockwise), ids, name + _FALSE in stats, data
+    )

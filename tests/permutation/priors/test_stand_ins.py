@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import optimize, special, stats
+from scipy import optimize, sparse, special, stats
 
 import pm_shuffle as pms
 from pm_shuffle.permutation.model.compiled import compile_model
@@ -172,3 +172,27 @@ def test_mcem_finds_the_maximum_with_links_to_outsiders(size):
     for name, value in zip(["slope", "sigma", "rate"], exact, strict=True):
         assert abs(fit.params[name] - value) < 4 * 0.05 * fit.standard_errors[name]
     assert abs(fit.params["slope"] - 2) < 4 * fit.standard_errors["slope"]
+
+
+@pytest.mark.slow
+def test_stand_ins_give_the_noise_of_a_file_with_unmatched_rows():
+    rng, n = np.random.default_rng(0), 600
+    x, inside = rng.normal(size=n), rng.random(n) < 0.8
+    y = 3 * np.where(inside, x, rng.normal(size=n)) + rng.normal(size=n)
+    scores = sparse.diags_array(np.where(inside, 4.0, -4.0) + rng.normal(0, 8**0.5, n)).tocsr()
+    with pm.Model():
+        match = pms.Matching("match", scores, stand_in=True)
+        pm.Normal("y", (pm.Flat("slope") * x)[match], pm.HalfFlat("sigma"), observed=y)
+        fit = pms.mcem(random_seed=1, tolerance=0.05, progressbar=False)
+        trace = pm.sample(500, tune=300, chains=1, random_seed=1, **QUIET)
+
+    def loss(p):
+        densities = stats.norm.pdf(y[:, None], p[0] * x, p[1])
+        return -np.log(np.exp(scores.diagonal()) * np.diag(densities) + densities.mean(1)).sum()
+
+    exact = optimize.minimize(loss, [3, 1], bounds=[(1, 4), (0.5, 2)]).x
+    for name, value, truth in zip(["slope", "sigma"], exact, [3, 1], strict=True):
+        error = fit.standard_errors[name]
+        assert abs(fit.params[name] - value) < 4 * 0.05 * error
+        assert abs(trace["posterior"][name].mean() - value) < 0.5 * error
+        assert abs(value - truth) < 4 * error

@@ -70,11 +70,11 @@ def test_relinked_copies_follow_the_draws():
     trace = as_trace([[0, 2, 3], [2, 3, 1]], unmatched_value=3)
     left = pd.DataFrame({"y": [3, 1, 2]}, list("cab"))
     right = pd.DataFrame({"x": [2**60 + 1, 5, 6], "y": list("uvw")}, [30, 20, 10])
-    first, second = pms.link_scores(PAIRS).relink(trace, left, right, copies=2)
+    first, second = pms.link_scores(PAIRS).relink(trace, left, right, copies=2, keep=True)
     assert first["unique_id_l"].tolist() == list("abc")
     assert first["x"].tolist() == [6, 2**60 + 1, pd.NA]
     assert second["unique_id_r"].tolist() == [30, pd.NA, 20]
-    by_place = pms.relink(trace, left, right, copies=1)[0]
+    by_place = pms.relink(trace, left, right, copies=1, keep=True)[0]
     assert by_place.index.tolist() == list("cab")
     assert by_place["y_right"].tolist()[:2] == ["u", "w"]
 
