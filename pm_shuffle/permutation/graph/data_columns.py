@@ -77,7 +77,8 @@ def _data(model: Model, name: str) -> Iterator[tuple[Variable, str]]:
             continue
         seen.add(each)
         if node is None:
-            if isinstance(variable.type, TensorType) and variable.ndim:
+            dense = isinstance(variable.type, TensorType) or hasattr(variable.type, "dims")
+            if dense and variable.ndim:
                 yield each
         elif _is_index(variable) and (picked := _picked_columns(variable, name)):
             yield picked[0], "right" if picked[1] else side

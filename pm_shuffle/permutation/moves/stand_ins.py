@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
+from numba import carray, cfunc
 
-from pm_shuffle.permutation.core.likelihood import SIGNATURE, Likelihood, _call, log_densities
+from pm_shuffle.permutation.core.likelihood import SIGNATURE, Likelihood, log_densities, score_pairs
 from pm_shuffle.permutation.core.scores import Scores
 from pm_shuffle.permutation.moves.neighbours import similarity_key
 from pm_shuffle.permutation.moves.state import State
@@ -59,29 +59,31 @@ def _alone_score() -> Any:
     """Wraps a model's score, so that the moves need no branch of their own for stand-ins."""
 
     def score(
-        alone: Any, columns: Any, inner: Any, row_of: Any, column_of: Any, found: Any, count: Any
+        rows: Any, columns: Any, packed: Any, row_of: Any, column_of: Any, found: Any, count: Any
     ) -> None:
-        pointers = (
-            np.int64(inner[1]),
-            numba.carray(columns, 1).ctypes.data,
-            np.int64(inner[2]),
-            numba.carray(row_of, 1).ctypes.data,
-            numba.carray(column_of, 1).ctypes.data,
-            numba.carray(found, 1).ctypes.data,
+        address, unmatched, n = np.int64(packed[0]), packed[1], np.int64(packed[2])
+        # Only the tables' addresses are read, so their lengths do not matter.
+        tables = carray(rows, 1), carray(columns, 1), carray(packed, 4 + n)[3 + n :]
+        inner = Likelihood(address, *tables, -np.inf, 1.0)
+        score_pairs(
+            inner, carray(row_of, count), carray(column_of, count), carray(found, count), count
         )
-        _call(np.int64(inner[0]), pointers, count)
         for t in range(count):
-            if column_of[t] == inner[3]:
-                found[t] = alone[row_of[t]]
+            if column_of[t] == unmatched:
+                found[t] = packed[3 + np.int64(row_of[t])]
 
-    return numba.cfunc(SIGNATURE)(score)
+    return cfunc(SIGNATURE)(score)
 
 
 def with_unmatched(likelihood: Likelihood, alone: np.ndarray) -> Likelihood:
-    """One more column, at which the rows score `alone`. It is valid while `likelihood` lives."""
-    address, rows, columns, parameters = likelihood[:4]
-    inner = np.array([address, rows.ctypes.data, parameters.ctypes.data, len(columns)], float)
-    return Likelihood(_alone_score().address, alone, np.concatenate([columns, columns[:1]]), inner)
+    """The likelihood with one more column, at which the rows score `alone`."""
+    address, rows, columns, parameters, knee, stiffness = likelihood
+    if knee > -np.inf:  # the knee has bounded `alone` already, and will again
+        fall = stiffness * np.expm1(((knee - alone) / stiffness).clip(0, 600))
+        alone = np.where(np.isfinite(alone) & (alone < knee), knee - fall, alone)
+    packed = np.concatenate([[address, len(columns), len(alone)], alone, parameters])
+    columns = np.concatenate([columns, columns[:1]])
+    return Likelihood(_alone_score().address, rows, columns, packed, knee, stiffness)
 
 
 class _StandIns:
@@ -192,9 +194,7 @@ class StandInSweeper(Sweeper):
         m, everyone = self.scores.unmatched, np.arange(self.n, dtype=np.int32)
         held = np.where(pairing < 0, pairing + m, -1)
         picks, alone = self.stand_ins.candidates(likelihood, rng, everyone, held)
-        # `alone` has been through the knee, and must not be bounded twice.
-        extended = with_unmatched(likelihood, _unbounded(alone, likelihood))
-        extended = extended._replace(knee=likelihood.knee, stiffness=likelihood.stiffness)
+        extended = with_unmatched(likelihood, alone)
         state = super().sweep(np.where(pairing < 0, m, pairing), gamma, extended, rng, tune)
         rows = everyone[state.pairing == m]
         held = self.stand_ins.nudge(likelihood, rng, rows, picks[rows])
@@ -211,11 +211,3 @@ class StandInSweeper(Sweeper):
             return np.where(chosen & (pairing < 0), fresh, pairing)
         new = super().propose(np.where(pairing < 0, m, pairing), gamma, rng)
         return np.where(new < m, new, np.where(pairing < 0, pairing, fresh))
-
-
-def _unbounded(density: np.ndarray, likelihood: Likelihood) -> np.ndarray:
-    knee, stiffness = likelihood.knee, likelihood.stiffness
-    if knee == -np.inf:
-        return density
-    fall = stiffness * np.expm1(((knee - density) / stiffness).clip(0, 600))
-    return np.where(np.isfinite(density) & (density < knee), knee - fall, density)

@@ -1,5 +1,7 @@
 """Relinked copies hold no column that the draws would bias."""
 
+import warnings
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -114,3 +116,15 @@ def test_an_omitted_covariate_is_left_out_of_a_saved_trace(tmp_path, caplog):
     insisted, naive = pms.relink(trace, left, right, 20, keep=True), [left.join(right)]
     for pair in [("z", "y"), ("x", "other")]:
         assert pooled(insisted, *pair) < pooled(naive, *pair) - 0.05
+
+
+def test_the_columns_of_a_model_in_pymc_dims():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*experimental")
+        import pymc.dims as pmd
+    with pm.Model(coords={"row": range(N), "term": ["x", "z"]}):
+        p = pmd.as_xtensor(pms.HammingPermutation("p", N, mismatch_rate=0.1), dims=("row",))
+        mean = pmd.Normal("b") * pmd.Data("X", BOTH, dims=("row", "term")).isel(term=0)
+        y = pmd.as_xtensor(LEFT["y"].to_numpy(), dims=("row",))
+        pmd.Normal("y", mean.isel(row=p), 1, observed=y)
+        assert set(pms.relink(TRACE, LEFT, RIGHT, 1)[0]) == IDS | {"x", "y"}
