@@ -61,7 +61,7 @@ def _alone_score() -> Any:
     def score(
         rows: Any, columns: Any, packed: Any, row_of: Any, column_of: Any, found: Any, count: Any
     ) -> None:
-        address, unmatched, n = np.int64(packed[0]), packed[1], np.int64(packed[2])
+        address, unmatched, n = int(packed[0]), packed[1], int(packed[2])
         # Only the tables' addresses are read, so their lengths do not matter.
         tables = carray(rows, 1), carray(columns, 1), carray(packed, 4 + n)[3 + n :]
         inner = Likelihood(address, *tables, -np.inf, 1.0)
