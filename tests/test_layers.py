@@ -10,11 +10,12 @@ import pm_shuffle
 ROOT = Path(pm_shuffle.__file__).parent
 LAYERS = {
     "cca": [
-        "data laws",
+        "families",
         "item_graph",
+        "data laws",
         "pairs embedding",
         "ops search",
-        "search/silva models results",
+        "silva models results",
         "learn",
     ],
     "permutation": [
@@ -26,8 +27,10 @@ LAYERS = {
         "graph",
         "results",
         "priors model",
-        "start checks",
+        "start model_free",
+        "checks",
         "mcmc em",
+        "adjusted",
         "plots",
     ],
 }

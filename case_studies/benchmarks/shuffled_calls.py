@@ -38,7 +38,7 @@ def prior_costs(case, sizes, seed):
         row["draw s"] = timed(pm.draw, prior, mode="FAST_COMPILE")[1]
         row["logp ms"] = 1e3 * timed(logp, point)[1]
         tracemalloc.start()
-        step = pms.PermutationStep(model=model, start=False, memory_warning=False, rng=seed)
+        step = pms.PermutationStep(model=model, start=False, advice=False, rng=seed)
         for _ in range(8):
             point = step.step(point)[0]
         row["step MB"] = tracemalloc.get_traced_memory()[1] / 1e6

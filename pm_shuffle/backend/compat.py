@@ -12,7 +12,10 @@ from numba.core import cgutils
 from pymc.distributions.distribution import _support_point as support_point_rule
 from pymc.distributions.multivariate import LKJCorrRV
 from pymc.logprob.abstract import _logprob as logprob_rule
+from pytensor import config
+from pytensor.compile import get_mode
 from pytensor.graph import Apply, Op, Variable
+from pytensor.link.numba import NumbaLinker
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import (
     numba_funcify_and_cache_key,
@@ -54,6 +57,11 @@ def stamp_cache(dispatcher: Any, key: str) -> None:
 def competence(method: Any, variable: Variable, has_grad: bool) -> int:
     """How well a step class suits a variable, whichever of PyMC's two signatures it has."""
     return method._competence(variable, has_grad)[0]
+
+
+def uses_fast_math(mode: Any) -> bool:
+    """Whether PyTensor compiles with Numba, as version 3 does by default, and lets it reorder."""
+    return isinstance(get_mode(mode).linker, NumbaLinker) and config.numba__fastmath
 
 
 def raw_indices(op: Op, inputs: Sequence[Variable]) -> Sequence[Any]:

@@ -1,5 +1,7 @@
 """Shuffled data: priors on the pairing of two files, and their samplers."""
 
+from pm_shuffle.permutation.adjusted.fit import adjust
+from pm_shuffle.permutation.adjusted.result import AdjustedFit
 from pm_shuffle.permutation.checks.comparison import compute_log_likelihood
 from pm_shuffle.permutation.checks.diagnostics import Diagnosis, diagnose
 from pm_shuffle.permutation.checks.misfit import MisfitCheck, check_misfit
@@ -12,6 +14,7 @@ from pm_shuffle.permutation.plots import (
     plot_links,
     plot_mismatch,
     plot_mismatch_count,
+    plot_sensitivity,
 )
 from pm_shuffle.permutation.priors.distributions import (
     BandedPermutation,
@@ -30,6 +33,7 @@ from pm_shuffle.permutation.results.links import (
 )
 
 __all__ = [
+    "AdjustedFit",
     "BandedPermutation",
     "BlockPermutation",
     "Diagnosis",
@@ -41,6 +45,7 @@ __all__ = [
     "MisfitCheck",
     "Permutation",
     "PermutationStep",
+    "adjust",
     "best_match",
     "check_misfit",
     "compute_log_likelihood",
@@ -55,6 +60,7 @@ __all__ = [
     "plot_links",
     "plot_mismatch",
     "plot_mismatch_count",
+    "plot_sensitivity",
     "relink",
     "sample",
 ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pm_shuffle.permutation.core.assignment import entry_rows
 from pm_shuffle.permutation.em.result import MCEMResult
@@ -10,15 +11,15 @@ from pm_shuffle.permutation.inputs import numbers
 from pm_shuffle.permutation.results.links import match_probabilities, mismatch_probabilities
 from pm_shuffle.permutation.results.traces import as_groups, pairing_draws
 
-_PIXELS, _MOST_POINTS, _MOST_LINES = 200, 5000, 10
+_PIXELS, _MOST_POINTS, _MOST_LINES, _MOST_PANELS = 200, 5000, 10, 6
 
 
-def _axes(ax: Any, count: int = 1) -> Any:
+def _axes(ax: Any, count: int = 1, width: float = 5.2) -> Any:
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt  # slow to import, and most programs never plot
 
-    return plt.subplots(1, count, figsize=(5.2 * count, 4), layout="constrained")[1]
+    return plt.subplots(1, count, figsize=(width * count, 4), layout="constrained")[1]
 
 
 def plot_links(result: Any, var_name: str | None = None, *, ax: Any = None) -> Any:
@@ -120,3 +121,22 @@ def plot_history(fit: MCEMResult, *, ax: Any = None) -> Any:
         each.set_xlabel("iteration")
         each.locator_params(axis="x", integer=True)
     return np.array([left, right])
+
+
+def plot_sensitivity(table: pd.DataFrame, names: Any = None, *, ax: Any = None) -> Any:
+    """A panel for each parameter: its estimate and 95% interval against the mismatch rate.
+
+    `table` is the result of `AdjustedFit.sensitivity`. `names` are among its columns, and by
+    default the first six. `ax` has an axes for each.
+    """
+    known = list(table["estimate"])
+    names = known[:_MOST_PANELS] if names is None else np.atleast_1d(names).tolist()
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(f"`names` has {unknown}, but the table has {known}.")
+    axes, table = np.ravel(_axes(ax, len(names), 3.0)), table.sort_index()
+    for name, each in zip(names, axes, strict=True):
+        each.fill_between(table.index, table["low", name], table["high", name], alpha=0.3)
+        each.plot(table.index, table["estimate", name], marker=".")
+        each.set_xlabel("mismatch rate")
+        each.set_title(name, parse_math=False)
+    return axes

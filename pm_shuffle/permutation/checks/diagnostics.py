@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pm_shuffle.permutation.model_free.reference import disagreement
 from pm_shuffle.permutation.results.traces import (
     PairingDraws,
     as_groups,
@@ -41,7 +42,8 @@ def diagnose(trace: Any) -> Diagnosis:
 
     Most entries of a pairing are constant or nearly so, and their R-hat is NaN or noise. So a
     pairing is judged by its mismatch count, its log-likelihood and four random projections. Other
-    variables are judged as usual, on 500 evenly spaced entries if they have more.
+    variables are judged as usual, on 500 evenly spaced entries if they have more. The slopes are
+    also compared with the model-free estimate that the step recorded.
 
     Examples
     --------
@@ -86,6 +88,8 @@ def diagnose(trace: Any) -> Diagnosis:
         problems.append(f"R-hat is above {_MOST_R_HAT} for {listed(slow)}. Take more draws.")
     if (few := (table["ess"] < _LEAST_ESS * chains) & ~apart).any():
         problems.append(f"There are under {_LEAST_ESS} effective draws a chain of {listed(few)}.")
+    means = {name: x.mean(("chain", "draw")) for name, x in posterior.items() if name not in names}
+    problems += filter(None, [disagreement(stats, means)])
     return Diagnosis(table, problems)
 
 

@@ -17,18 +17,20 @@ from pm_shuffle.permutation.em.agreement import disputed_entries, weak_entries
 from pm_shuffle.permutation.em.baselines import plain
 from pm_shuffle.permutation.em.expectation import Chain
 from pm_shuffle.permutation.em.iterations import Iteration, accelerated
-from pm_shuffle.permutation.em.refusals import refuse_unsuitable
-from pm_shuffle.permutation.em.result import MCEMResult, flatten
+from pm_shuffle.permutation.em.result import MCEMResult
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.inputs import check_pairings, whole_number
 from pm_shuffle.permutation.model.compiled import CompiledModel, compile_model
 from pm_shuffle.permutation.model.objective import Layout
+from pm_shuffle.permutation.model.parameters import ADVICE, hierarchies, parameter_sizes
 from pm_shuffle.permutation.model.scales import Scales
+from pm_shuffle.permutation.model_free.reference import Reference
+from pm_shuffle.permutation.results.naming import Naming
 from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start
 
 METHODS = ("mcem", "talk", "uniform", "joint")
-_STEP = 1e-3  # of the delta method, in standard errors
+_MOST_PARAMETERS = 1000
 
 
 def mcem(
@@ -45,7 +47,8 @@ def mcem(
     """Maximise the likelihood, summed over pairings, times the priors, by Monte Carlo EM.
 
     No Jacobian is added, so flat priors give the maximum-likelihood estimate. A random
-    `mismatch_rate` or `gamma` is estimated with the rest.
+    `mismatch_rate` or `gamma` is estimated with the rest. The fit relies on the outcome model, so
+    a gap beyond noise between its slopes and the model-free ones is among its `problems`.
 
     Parameters
     ----------
@@ -84,12 +87,32 @@ def mcem(
         raise ValueError(f"`tolerance` must be positive; got {tolerance}.")
     max_iterations = whole_number(max_iterations, "max_iterations", 1)
     model, rng = modelcontext(model), get_random_generator(random_seed)
+    options = initvals, method, tolerance, max_iterations, progressbar, compile_kwargs
+    fit = fit_exactly(model, rng, *options)[0]
+    if method == "mcem":
+        compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
+        fit.hold_against(Reference(model, compiled).figures())
+    for problem in fit.problems:
+        logging.getLogger("pymc").warning(problem)
+    return fit
+
+
+def fit_exactly(
+    model: Model,
+    rng: np.random.Generator,
+    initvals: Mapping[str, Any] | None = None,
+    method: str = "mcem",
+    tolerance: float | None = None,
+    max_iterations: int = 50,
+    progressbar: bool = False,
+    compile_kwargs: dict | None = None,
+) -> tuple[MCEMResult, "Approximation"]:
     columns = SpinnerColumn(), TextColumn("MCEM: {task.description}"), TimeElapsedColumn()
     with Progress(*columns, disable=not progressbar) as progress:
         task = progress.add_task("compiling")
         compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
         point, given = _initial_point(model, compiled, initvals or {}, rng)
-        refuse_unsuitable(model, compiled, point)
+        _refuse_unsuitable(model, compiled, point)
         check_start(compiled, point)
 
         def run(label: str) -> tuple[Chain, list[Iteration]]:
@@ -117,12 +140,22 @@ def mcem(
                     f": `{chain.parameters.layout.name_of(k)}` came out as {done[-1].x[k]:.3g}, "
                     f"and as {second.x[k]:.3g} in a second run"
                 )
-    if problem:
-        logging.getLogger("pymc").warning(
-            f"MCEM did not converge{problem}. The data may say little about some parameter; look "
-            "at `history`, or use pm.sample."
+    sentence = (
+        f"MCEM did not converge{problem}. The data may say little about some parameter; look at "
+        "`history`, or use pm.sample."
+    )
+    return _result(model, compiled, chain, done, [sentence] * bool(problem))
+
+
+def _refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> None:
+    sizes = parameter_sizes(model, point, "mcem", _MOST_PARAMETERS)
+    for effects, scale in hierarchies(model, compiled, sizes):
+        raise ValueError(
+            f"`{effects.name}` are group effects that depend on `{scale.name}`, and maximising "
+            f"over both degenerates. {ADVICE} So does pm_shuffle.adjust."
         )
-    return _result(model, compiled, chain, done, converged=not problem)
+    if compiled.objective is None:
+        raise ValueError("`mcem` needs the gradient of the model's logp. Use pm.sample.")
 
 
 def _initial_point(
@@ -168,7 +201,7 @@ def _start_chain(
 
 
 @dataclass
-class _Approximation:
+class Approximation:
     """The normal approximation on the unconstrained scale."""
 
     scales: Scales
@@ -182,49 +215,42 @@ class _Approximation:
 
     def standard_errors(self) -> dict[str, np.ndarray]:
         """By the delta method."""
-        centre = self.constrain(self.x)
-        if not np.isfinite(self.root).all():
-            return {name: np.full(value.shape, np.nan) for name, value in centre.items()}
-        squares = dict.fromkeys(centre, 0.0)
-        for step in _STEP * self.root.T:
-            up, down = self.constrain(self.x + step), self.constrain(self.x - step)
-            squares = {name: x + (1.0 * up[name] - down[name]) ** 2 for name, x in squares.items()}
-        return {name: np.asarray(np.sqrt(x) / (2 * _STEP)) for name, x in squares.items()}
+        with np.errstate(invalid="ignore"):
+            return self.scales.errors(self.point, self.layout, self.x, self.root)
 
     def __call__(self, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         shifts = rng.normal(size=(count, len(self.x))) @ np.nan_to_num(self.root).T
-        drawn = [self.constrain(self.x + each) for each in shifts]
-        return {name: np.array([each[name] for each in drawn]) for name in drawn[0]}
+        return self.scales.constrain_all(self.point, self.layout.unpack_all(self.x + shifts))
 
 
 def _result(
-    model: Model, compiled: CompiledModel, chain: Chain, done: list[Iteration], converged: bool
-) -> MCEMResult:
-    last, labels = done[-1], (dict(model.coords), dict(model.named_vars_to_dims))
-    normal = _Approximation(
-        compiled.scales, chain.parameters.layout, chain.point, last.x, last.root
-    )
+    model: Model, compiled: CompiledModel, chain: Chain, done: list[Iteration], problems: list[str]
+) -> tuple[MCEMResult, Approximation]:
+    last, naming = done[-1], Naming(model)
+    normal = Approximation(compiled.scales, chain.parameters.layout, chain.point, last.x, last.root)
     free = [each.name for each in model.free_RVs if each.name not in chain.stores]
     history = []
     for each in done:
         params = normal.constrain(each.x)
         progress = {"draws": each.draws, "step": each.step, "monte_carlo_error": each.error}
-        values = flatten({name: params[name] for name in free}, *labels)
+        values = naming.flatten({name: params[name] for name in free})
         history.append([*progress.values(), *values.values()])
     index = pd.RangeIndex(1, len(done) + 1, name="iteration")
     facts: dict[str, Any] = {}
     for name, conditional in compiled.conditionals.items():
         facts |= prior_facts(name, conditional.structure) | data_facts(model, name)
-    return MCEMResult(
+    fit = MCEMResult(
         params,
         normal.standard_errors(),
-        converged,
+        not problems,
         pd.DataFrame(
             history, index, [*progress, *(f"{x}_" if x in progress else x for x in values)]
         ),
         {name: params[name] for name in free} | {name: chain.point[name] for name in chain.stores},
+        problems,
         chain.stores,
         facts,
-        labels,
+        naming,
         normal,
     )
+    return fit, normal

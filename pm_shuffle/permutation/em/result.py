@@ -1,6 +1,5 @@
 """What `mcem` returns."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pm_shuffle.backend.compat import from_groups
+from pm_shuffle.permutation.model_free.reference import disagreement
 from pm_shuffle.permutation.results.store import PairingStore
 from pm_shuffle.permutation.results.traces import stored_variable
 
@@ -29,6 +29,8 @@ class MCEMResult:
         gets a final underscore.
     initvals : dict
         The estimates and a drawn pairing, for `pm.sample(initvals=...)`.
+    problems : list of str
+        Why it did not converge, and whether it disagrees with the model-free estimate.
     """
 
     params: dict[str, np.ndarray]
@@ -36,27 +38,33 @@ class MCEMResult:
     converged: bool
     history: pd.DataFrame
     initvals: dict[str, np.ndarray]
+    problems: list[str]
     _stores: dict[str, PairingStore] = field(default_factory=dict)
     _facts: dict[str, Any] = field(default_factory=dict)
-    _labels: Any = None  # the model's dims and coords
+    _naming: Any = None
     _approximation: Any = None  # a generator and a count -> draws of the parameters
+
+    def hold_against(self, figures: dict[str, float]) -> None:
+        """Keep the model-free figures for `diagnose`, and note a disagreement."""
+        self._facts |= figures
+        self.problems += filter(None, [disagreement(figures, self.params)])
 
     def summary(self) -> pd.DataFrame:
         """Each estimate with its standard error."""
         columns = {"estimate": self.params, "standard_error": self.standard_errors}
-        coords, dims = self._labels
-        return pd.DataFrame({key: flatten(each, coords, dims) for key, each in columns.items()})
+        return pd.DataFrame({key: self._naming.flatten(each) for key, each in columns.items()})
 
     def __repr__(self) -> str:
         state = "Converged" if self.converged else "Did not converge"
-        return f"{state} in {len(self.history)} iterations.\n{self.summary()}"
+        lines = [f"{state} in {len(self.history)} iterations.", str(self.summary())]
+        return "\n".join([*lines, *self.problems])
 
     def pairing_groups(self) -> dict[str, xr.Dataset]:
         """The pairings drawn at the estimates, laid out as in a trace of one chain."""
         draws = min(map(len, self._stores.values()))
         index = {"chain": [0], "draw": np.arange(draws)}
         posterior = {
-            name: stored_variable([store], draws, self._dims(name, 1)[0])
+            name: stored_variable([store], draws, self._naming.dims_of(name, 1)[0])
             for name, store in self._stores.items()
         }
         stats = {key: (("chain", "draw"), np.full((1, draws), x)) for key, x in self._facts.items()}
@@ -80,26 +88,7 @@ class MCEMResult:
         groups = self.pairing_groups()
         posterior = groups["posterior"]
         drawn = self._approximation(np.random.default_rng(random_seed), posterior.sizes["draw"])
-        for name, values in drawn.items():
-            posterior[name] = ("chain", "draw", *self._dims(name, values.ndim - 1)), values[None]
-        coords = {dim: list(x) for dim, x in self._labels[0].items() if x and dim in posterior.dims}
-        return groups | {"posterior": posterior.assign_coords(coords)}
-
-    def _dims(self, name: str, ndim: int) -> list[str]:
-        dims = self._labels[1].get(name, [None] * ndim)
-        return [dim or f"{name}_dim_{k}" for k, dim in enumerate(dims)]
-
-
-def flatten(
-    values: Mapping[str, np.ndarray], coords: Mapping[str, Any], dims: Mapping[str, Sequence]
-) -> dict[str, float]:
-    """Entries labelled as ArviZ labels them."""
-    flat = {}
-    for name, value in values.items():
-        axes = [coords.get(dim) for dim in dims.get(name, [None] * value.ndim)]
-        for index in np.ndindex(value.shape):
-            labels = ", ".join(
-                str(axis[k] if axis else k) for axis, k in zip(axes, index, strict=True)
-            )
-            flat[f"{name}[{labels}]" if index else name] = float(value[index])
-    return flat
+        drawn = self._naming.dataset(
+            {name: x[None] for name, x in drawn.items()}, ("chain", "draw")
+        )
+        return groups | {"posterior": self._naming.labelled(posterior.merge(drawn))}

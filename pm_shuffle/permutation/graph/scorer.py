@@ -11,9 +11,9 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, explicit_graph_inputs
-from pytensor.link.numba import NumbaLinker
 from pytensor.tensor import TensorVariable
 
+from pm_shuffle.backend.compat import uses_fast_math
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.graph.program import COLUMN, PARAMETERS, ROW, stored_as
 from pm_shuffle.permutation.graph.rules import row_sums
@@ -44,9 +44,7 @@ class Scorer:
         self.n, self.columns, self.widths = trace.n, columns, trace.widths
         self.name, self.is_matching = trace.pairing.name, trace.is_matching
         # PyTensor's Numba code divides by multiplying, which can round to the other side of a step.
-        self.reciprocals = (
-            isinstance(get_mode(mode).linker, NumbaLinker) and pytensor.config.numba__fastmath
-        )
+        self.reciprocals = uses_fast_math(mode)
 
         features = list(trace.features.values())
         narrow = any(each.variable.dtype == "float32" for each in features)

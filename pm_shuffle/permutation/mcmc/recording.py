@@ -92,7 +92,7 @@ class Recording:
         if self.large:
             options |= {"var_names": None, "trace": self._backend()}
         if self._assigns_step(kwargs.get("step") or []):
-            options["permutation"] = {**kwargs.get("permutation", {}), "memory_warning": False}
+            options["permutation"] = {**kwargs.get("permutation", {}), "advice": False}
         groups = groups_of(pm.sample(self.draws, model=self.model, **options))
         if self.large and self.draws and not groups.keys() & {"posterior", "warmup_posterior"}:
             raise KeyboardInterrupt("Sampling stopped before tuning ended, so there are no draws.")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,11 @@ from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.mcmc.ownership import forget_offers, gradient_sampled, note_offer
 from pm_shuffle.permutation.mcmc.reflection import MOST_PARAMETERS, Reflection
+from pm_shuffle.permutation.mcmc.watch import DRAWS, Watch
 from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.model.conditional import Conditional, Sweep
 from pm_shuffle.permutation.model.objective import Slice
+from pm_shuffle.permutation.model_free.reference import Reference
 from pm_shuffle.permutation.moves.sweep import Sweeper
 from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
@@ -37,6 +39,8 @@ class _Chain:
     still: dict[str, int]  # the draws since tuning, for each pairing that has yet to move
     reflection: Reflection | None = None
     wait: int = 0  # tuning draws for which the pairings stay put
+    watched: int = 0
+    total: dict[str, Any] = field(default_factory=dict)  # of the draws watched
 
 
 @dataclass_state
@@ -54,7 +58,8 @@ class PermutationStep(BlockedStep):
 
     For a pairing named `perm`, each draw has the statistics `perm_mismatches` (rows out of place
     or without a partner), `perm_acceptance`, `perm_moved` (the share of rows that
-    changed partner) and `perm_loglik`.
+    changed partner) and `perm_loglik`. The step warns once if the slopes disagree with the
+    model-free estimate, which it records for `diagnose`.
 
     Parameters
     ----------
@@ -63,7 +68,8 @@ class PermutationStep(BlockedStep):
     moves : "informed", "blind" or list of names
         "blind" swaps rows drawn uniformly, as Wang, Ben-David and Slawski do. It is a baseline.
     start : bool
-        Whether to search for the main mode and to over-relax. If not, only the pairings change.
+        Whether to search for the main mode, to over-relax, and to find the model-free estimate.
+        If not, only the pairings change.
     model : pm.Model, optional
 
     Examples
@@ -88,7 +94,7 @@ class PermutationStep(BlockedStep):
         compile_kwargs: dict | None = None,
         blocked: bool = True,
         rng: Any = None,
-        memory_warning: bool = True,
+        advice: bool = True,
     ) -> None:
         self.model = model = modelcontext(model)
         self.vars = get_value_vars_from_user_vars(
@@ -109,20 +115,24 @@ class PermutationStep(BlockedStep):
         for conditional in self._conditionals():
             if moves != "informed":
                 conditional.structure.sweeper(moves)  # refuses moves that do not suit it
-            self._announce(conditional, memory_warning)
+            self._announce(conditional, advice)
             nothing = Sweep(conditional.structure.reference, 0.0, np.zeros(1))
             for key, value in _statistics(conditional, nothing, nothing.pairing).items():
                 self.stats_dtypes_shapes[key] = (type(value), [])
         self.data_facts = self._data_facts()
         self.stats_dtypes_shapes |= {key: (int, []) for key in self.data_facts}
+        self.figures: dict[str, float] = {}  # of the model-free estimate
+        self.watch = Watch() if start and advice else None
+        if start and self.compiled.continuous:
+            _ = self.compiled.objective  # compiled here, so that each worker need not
+            self.figures = Reference(model, self.compiled).figures()
+        self.stats_dtypes_shapes |= {key: (float, []) for key in self.figures}
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
         self.first_point = initial_point
         if initial_point is None:  # built by hand, before PyMC assigns the other variables
             forget_offers(model)
         else:
             check_start(self.compiled, initial_point)
-        if start and self.compiled.continuous:
-            _ = self.compiled.objective  # compiled here, so that each worker need not
 
     def _conditionals(self) -> list[Conditional]:
         return [self.compiled.conditionals[value.name] for value in self.vars]
@@ -131,10 +141,10 @@ class PermutationStep(BlockedStep):
         return {k: x for each in self.vars for k, x in data_facts(self.model, each.name).items()}
 
     @staticmethod
-    def _announce(conditional: Conditional, memory_warning: bool) -> None:
+    def _announce(conditional: Conditional, advice: bool) -> None:
         name, n = conditional.name, conditional.structure.n
         conditional.say_if_slow()
-        if n >= LARGE and memory_warning:
+        if n >= LARGE and advice:
             _log.warning(
                 f"Each draw of `{name}` takes {4 * n / 1e6:.1f} MB: four chains of 1,000 + 1,000 "
                 f"draws need {48_000 * n / 1e9:.0f} GB, and checking each entry's convergence "
@@ -161,7 +171,7 @@ class PermutationStep(BlockedStep):
     def step(self, point: Point) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         point = self._begin_chain(point) if self.chain is None else dict(point)
         assert self.chain is not None
-        stats: dict[str, Any] = dict(self.data_facts)
+        stats: dict[str, Any] = {**self.data_facts, **self.figures}
         for conditional in self._conditionals():
             name, before = conditional.name, point[conditional.name]
             sweep = conditional.sweep(point, self.chain.sweepers[name], self.rng, self.tune)
@@ -178,7 +188,15 @@ class PermutationStep(BlockedStep):
         self.chain.wait -= 1
         if self.chain.reflection and self.parameters:
             point = dict(self.chain.reflection(self.parameters, point, self.rng, self.tune))
+        if self.watch and self.figures and not self.tune and self.chain.watched < DRAWS:
+            self._watch(self.watch, self.chain, point)
         return point, [stats]
+
+    def _watch(self, watch: Watch, chain: _Chain, point: Point) -> None:
+        names, chain.watched = [each.name for each in self.compiled.continuous], chain.watched + 1
+        chain.total = {name: chain.total.get(name, 0) + point[name] for name in names}
+        if chain.watched == DRAWS:
+            watch.judge(self.compiled, self.figures, {**point, **chain.total})
 
     def _begin_chain(self, point: Point) -> dict[str, np.ndarray]:
         if not self.compiled.describes(self.model):
@@ -189,6 +207,8 @@ class PermutationStep(BlockedStep):
             self.data_facts = (
                 now if now.keys() == self.data_facts.keys() else dict.fromkeys(self.data_facts, -1)
             )
+            found = Reference(self.model, self.compiled).figures() if self.figures else {}
+            self.figures = {key: found.get(key, np.nan) for key in self.figures}
         sweepers = {each.name: each.structure.sweeper(self.moves) for each in self._conditionals()}
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
         if not (self.start and self.tune and self.in_sampler):

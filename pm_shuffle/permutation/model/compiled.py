@@ -90,8 +90,9 @@ class CompiledModel:
         self.log_jacobian = pt.sum([0.0, *(each.sum() for each in jacobians)])
 
         by_variable = dict(zip(variables, self.terms, strict=True))
-        self.in_data = self._used_by(self.terms[len(model.free_RVs) :])
-        self.in_pairing_priors = self._used_by(by_variable[pairing] for pairing in pairings)
+        self.other_terms = [term for x, term in by_variable.items() if x not in pairings]
+        self.in_data = self.used_by(self.terms[len(model.free_RVs) :])
+        self.in_pairing_priors = self.used_by(by_variable[pairing] for pairing in pairings)
 
         self.conditionals: dict[str, Conditional] = {}
         self.row_sums: list[RowSums] = []
@@ -121,7 +122,7 @@ class CompiledModel:
         self.shapes = {each: np.shape(each.get_value(borrow=True)) for each in data}
         self.values = {each: each.get_value() for each in read}
 
-    def _used_by(self, terms: Iterable[TensorVariable]) -> set[str]:
+    def used_by(self, terms: Iterable[TensorVariable]) -> set[str]:
         used = set(ancestors(list(terms)))
         return {value.name for value in self.continuous if value in used}
 
@@ -136,10 +137,16 @@ class CompiledModel:
     @cached_property
     def objective(self) -> Objective | None:
         """None if the model has no gradient."""
+        return self._objective(self.terms)
+
+    @cached_property
+    def analysis(self) -> Objective | None:
+        """The objective without the pairings' priors, so that any rows can be paired."""
+        return self._objective(self.other_terms)
+
+    def _objective(self, terms: Sequence[TensorVariable]) -> Objective | None:
         try:
-            return Objective(
-                self.terms, self.log_jacobian, self.row_sums, self.continuous, self.mode
-            )
+            return Objective(terms, self.log_jacobian, self.row_sums, self.continuous, self.mode)
         except (NotImplementedError, NullTypeGradError):
             return None
 

@@ -108,6 +108,12 @@ class Layout:
     def unpack(self, x: np.ndarray) -> dict[str, np.ndarray]:
         return DictToArrayBijection.rmap(RaveledVars(x, self.info))
 
+    def unpack_all(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            name: rows[:, self.places[name]].reshape(len(rows), *shape).astype(dtype)
+            for name, shape, _, dtype in self.info
+        }
+
 
 class Slice:
     """The objective as a function of the variables in a layout."""

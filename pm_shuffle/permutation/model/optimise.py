@@ -9,12 +9,14 @@ import numpy as np
 
 Smooth = Callable[[np.ndarray], tuple[float, np.ndarray]]  # a value and its gradient
 _MEMORY = 10
+_MOST_CLIMBS, _CLIMBED = 30, 1e-4
 _STEP, _NEAR_UNIT = 0.1, 4.0  # of a difference, in standard errors, and how far off those may be
 _MOST_ROUNDS, _MOST_LENGTHS = 10, 16
 _WHITE, _RESOLVED = 0.1, 1e-6  # the least curvature that ends the rounds, and that one can measure
 _COLLINEAR = 1e13  # a condition number at which rounding passes for curvature
 
 
+@np.errstate(all="ignore")
 def maximise(
     function: Smooth, x: np.ndarray, root: np.ndarray | None, steps: int, tolerance: float
 ) -> np.ndarray:
@@ -40,6 +42,17 @@ def maximise(
             memory = [*memory[1 - _MEMORY :], (direction, gradient - new_gradient)]
         x, value, gradient = x + direction, new_value, new_gradient
     return x
+
+
+def climb(function: Smooth, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The maximum from a start at any distance, with `whiten`'s results there."""
+    root, is_peak = whiten(function, x)
+    for _ in range(_MOST_CLIMBS):
+        before, x = function(x)[0], maximise(function, x, root, 15, _CLIMBED)
+        if not function(x)[0] > before + 10 * _CLIMBED:
+            break
+        root, is_peak = whiten(function, x, root)
+    return x, root, is_peak
 
 
 def _direction(

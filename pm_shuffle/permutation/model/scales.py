@@ -6,14 +6,17 @@ from functools import cached_property
 import numpy as np
 import pytensor.tensor as pt
 from pymc import Model
+from pytensor.graph import vectorize_graph
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, explicit_graph_inputs
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.graph.scorer import Point, PointFunction, without_dims
+from pm_shuffle.permutation.model.objective import Layout
 
 # These run a few thousand times at most, which takes less than compiling them.
 _MODE = "FAST_COMPILE"
+_STEP = 1e-3  # of the delta method, in standard errors
 _MOST_DERIVED = 2000  # entries of a deterministic that is reported beside the parameters
 
 
@@ -22,6 +25,7 @@ class Scales:
         named = [each for each in model.unobserved_RVs if each not in pairings]
         graphs = without_dims(model.replace_rvs_by_values(named))
         self.graphs = dict(zip((x.name for x in named), graphs, strict=True))
+        self._batched: dict[tuple[str, ...], PointFunction] = {}
         self.derived = {each.name for each in model.deterministics}
         self.pairings = {model.rvs_to_values[each] for each in pairings}
 
@@ -53,6 +57,32 @@ class Scales:
             ]
             self._constrain = PointFunction([self.graphs[name] for name in self._reported], _MODE)
         return dict(zip(self._reported, map(np.array, self._constrain(point)), strict=True))
+
+    def errors(
+        self, point: Point, layout: Layout, x: np.ndarray, root: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Standard errors by the delta method, where `layout`'s variables are x + root × noise."""
+        steps = _STEP * np.concatenate([root.T, -root.T])
+        moved = self.constrain_all(point, layout.unpack_all(x + steps))
+        halves = {name: np.split(1.0 * each, 2) for name, each in moved.items()}
+        return {
+            name: np.asarray(np.linalg.norm(up - down, axis=0) / (2 * _STEP))
+            for name, (up, down) in halves.items()
+        }
+
+    def constrain_all(self, point: Point, draws: Point) -> dict[str, np.ndarray]:
+        """`constrain` for many draws of some variables, along a first axis."""
+        count, fixed = len(next(iter(draws.values()))), self.constrain(point)
+        if (key := tuple(draws)) not in self._batched:
+            graphs = [self.graphs[name] for name in fixed]
+            batch = {
+                x: pt.tensor(x.name, dtype=x.dtype, shape=(None, *x.type.shape))
+                for x in explicit_graph_inputs(graphs)
+                if x.name in draws
+            }
+            self._batched[key] = PointFunction(vectorize_graph(graphs, batch), _MODE)
+        found = zip(fixed.items(), self._batched[key]({**point, **draws}), strict=True)
+        return {name: np.broadcast_to(x, (count, *one.shape)).copy() for (name, one), x in found}
 
     def unconstrain(self, draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The point for one draw of the free variables."""

@@ -1,8 +1,8 @@
-"""The models for which a maximum is the wrong answer."""
+"""A model's parameters, and those of them for which a maximum is the wrong answer."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, permutations
+from itertools import permutations
 
 import numpy as np
 import pytensor.scalar as ps
@@ -21,8 +21,7 @@ from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.model.compiled import CompiledModel, free_pairings
 
-MOST_PARAMETERS = 1000
-_ADVICE = "Use pm.sample, which integrates over them."
+ADVICE = "Use pm.sample, which integrates over them."
 _LINEAR = (
     DimShuffle,
     SpecifyShape,
@@ -40,7 +39,8 @@ _LOCATIONS = {"t": 1, "multivariate_studentt": 1} | dict.fromkeys(
 )
 
 
-def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> None:
+def parameter_sizes(model: Model, point: Point, fitter: str, most: int) -> dict[Variable, int]:
+    """The size of each parameter, if a fitter that climbs gradients can take them all."""
     pairings = free_pairings(model)
     if not pairings:
         raise ValueError("The model has no permutation or matching. Use pm.find_MAP.")
@@ -51,23 +51,22 @@ def refuse_unsuitable(model: Model, compiled: CompiledModel, point: Point) -> No
         if variable.name.endswith("_unobserved"):
             raise ValueError(
                 f"`{variable.name}` holds missing values, which cannot be maximised over. "
-                f"{_ADVICE} Or observe the other rows alone: `mean[perm][seen]` with `y[seen]`."
+                f"{ADVICE} Or observe the other rows alone: `mean[perm][seen]` with `y[seen]`."
             )
         if not variable.dtype.startswith("float"):
             raise ValueError(
-                f"`mcem` cannot fit the discrete values of `{variable.name}`. {_ADVICE}"
+                f"`{fitter}` cannot fit the discrete values of `{variable.name}`. {ADVICE}"
             )
-    for effects, scale in chain(_centred(model, compiled, sizes), _non_centred(model, sizes)):
-        raise ValueError(
-            f"`{effects.name}` are group effects that depend on `{scale.name}`, and maximising "
-            f"over both degenerates. {_ADVICE}"
-        )
-    if not 0 < (count := sum(sizes.values())) <= MOST_PARAMETERS:
-        raise ValueError(
-            f"`mcem` fits 1 to {MOST_PARAMETERS:,} parameters, not {count:,}. Use pm.sample."
-        )
-    if compiled.objective is None:
-        raise ValueError("`mcem` needs the gradient of the model's logp. Use pm.sample.")
+    if not 0 < (count := sum(sizes.values())) <= most:
+        raise ValueError(f"`{fitter}` fits 1 to {most:,} parameters, not {count:,}. Use pm.sample.")
+    return sizes
+
+
+def hierarchies(
+    model: Model, compiled: CompiledModel, sizes: dict[Variable, int]
+) -> list[tuple[Variable, Variable]]:
+    """Group effects, each with a learned scale of theirs. Their joint maximum degenerates."""
+    return [*_centred(model, compiled, sizes), *_non_centred(model, sizes)]
 
 
 def _sources(model: Model, variables: Sequence[Variable]) -> list[Variable]:

@@ -1,0 +1,1 @@
+"""Estimates of the correctly linked analysis that do not need the outcome model to be true."""
