@@ -100,6 +100,8 @@ def test_new_data_reach_the_step():
     assert (pms.best_match(trace) == pairing).mean() > 0.93
 
 
+# From its default start, NUTS overflows in its first steps.
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:(pytensor|pymc)")
 @pytest.mark.parametrize("own_nuts", [False, True])
 def test_the_default_start_finds_the_main_mode_of_a_strong_signal(own_nuts):
     rng = np.random.default_rng(0)
