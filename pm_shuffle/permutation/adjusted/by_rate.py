@@ -23,7 +23,7 @@ _SCAN = np.array([0.005, 0.05, 0.12, 0.2, 0.3, 0.45, 0.6, 0.75])  # shares of re
 _LEVELS = np.array([0.005, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995])  # of the rate's posterior
 _MODEL_IS_TRUE = 0.7  # before the outcomes are seen
 _TEMPER = 0.5  # the mixture is not quite a likelihood, and overstates what it knows of the rate
-_HOPELESS = 200.0  # a fall in log likelihood that ends the scan
+_HOPELESS = 3.0  # too few links look wrong, in standard deviations: that ends the scan
 _ALARM = 0.05  # a p-value, below which trust in the model falls in proportion
 _BOUNDED = "The outcomes bound the mismatch rate from above; below that, its prior counts."
 _BINARY = (
@@ -189,7 +189,8 @@ class ByRate:
 
         for share in _SCAN:
             visit(share)
-            if len(excess) > 2 and excess.get(share, 0) < -_HOPELESS:
+            chance = np.sqrt(rate.unknown.sum() * share * (1 - share))
+            if len(excess) > 2 and excess.get(share, -np.inf) < -_HOPELESS * chance:
                 break
         if len(excess) < 2:
             return np.ones(len(rate.means))

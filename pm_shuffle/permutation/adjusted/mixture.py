@@ -15,13 +15,15 @@ from pm_shuffle.permutation.model import optimise
 from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate, Pairs, differences
 from pm_shuffle.permutation.model_free.partners import SMALL_BLOCK, Partners, chances
 
-_PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 2e6, 8, 64
+_PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 2e5, 24, 64
+_MOST_PAIRS, _NEGLIGIBLE = 8e7, -60.0
 _LEAST_KEPT, _FIRST_OUTSIDE, _OUTSIDE = 0.1, 0.5, np.linspace(0.002, 0.998, 30)
 _MOST_ROUNDS, _SETTLED = 25, 0.03  # in standard errors
 
 
 def layer_count(analysis: Analysis) -> int:
-    return int(np.clip(_PAIRS / analysis.structure.n, _LEAST_LAYERS, _MOST_LAYERS))
+    n = analysis.structure.n
+    return int(min(np.clip(_PAIRS / n, _LEAST_LAYERS, _MOST_LAYERS), max(_MOST_PAIRS / n, 4)))
 
 
 class Mixture:
@@ -129,10 +131,14 @@ class Mixture:
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:
-    return weights / (weights.sum(axis=0) + 1e-300)
+    return (weights / (weights.sum(axis=0) + 1e-300)).astype(np.float32)
 
 
 @np.errstate(divide="ignore")
 def _log_mean(densities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    top = np.where(weights > 0, densities, -1e300).max(axis=0).clip(-1e300)
-    return top + np.log((np.exp(np.minimum(densities - top, 0)) * weights).sum(axis=0))
+    """In single precision, which is several times faster and as good as so few partners are."""
+    densities[weights == 0] = -np.inf
+    top = densities.max(axis=0).clip(-1e300)
+    densities -= top
+    terms = np.exp(densities.clip(_NEGLIGIBLE, out=densities).astype(np.float32))
+    return top + np.log(np.einsum("ki,ki->i", terms, weights))

@@ -105,7 +105,9 @@ def _fingerprints(draws: PairingDraws) -> np.ndarray:
     found = np.empty((chains, len(range(0, length, stride)), _FINGERPRINTS))
     for chain in range(chains):
         for t, pairing in enumerate(draws.values[chain, ::stride].values):
-            found[chain, t] = np.bincount(row_keys ^ column_keys[pairing], minlength=256) @ signs
+            found[chain, t] = (
+                np.bincount(row_keys ^ column_keys[draws.partners(pairing)], minlength=256) @ signs
+            )
     return found
 
 
