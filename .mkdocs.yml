@@ -28,18 +28,21 @@ extra_javascript:
 nav:
   - index.md
   - Shuffled data:
+      - shuffled/choosing.md
+      - shuffled/adjust.md
       - shuffled/priors.md
       - shuffled/models.md
       - shuffled/sampling.md
       - shuffled/mcem.md
       - shuffled/linked-files.md
       - shuffled/methods.md
+      - shuffled/real-files.md
       - shuffled/study.md
   - Questionnaires:
-      - questionnaires.md
-      - structure-learning.md
-      - questionnaire-methods.md
-      - structure-studies.md
+      - questionnaires/models.md
+      - questionnaires/learning.md
+      - questionnaires/methods.md
+      - questionnaires/studies.md
   - Tutorials:
       - tutorials/shuffled_wages.md
       - tutorials/shuffled_counts.md

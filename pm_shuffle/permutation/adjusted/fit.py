@@ -62,6 +62,10 @@ def adjust(
             levels = Multilevel.as_linked(analysis, scales)
             settled, naive = levels.fit(), analysis.point(levels.u)
         if has_rate(analysis) and (rate := Rate(analysis)).is_invertible:
+            if not analysis.weighs_rows():
+                raise ValueError(
+                    "`adjust` cannot weigh this likelihood's rows. Sum them as floats."
+                )
             answer = ByRate(analysis, rate, scales, rng).answer()
         else:
             answer = by_links(model, analysis, scales, rng)

@@ -91,6 +91,11 @@ class CompiledModel:
 
         by_variable = dict(zip(variables, self.terms, strict=True))
         self.other_terms = [term for x, term in by_variable.items() if x not in pairings]
+        self.outcomes = [  # the observed values that a pairing affects
+            model.rvs_to_values[x]
+            for x in model.observed_RVs
+            if not set(pairings).isdisjoint(ancestors([x]))
+        ]
         self.in_data = self.used_by(self.terms[len(model.free_RVs) :])
         self.in_pairing_priors = self.used_by(by_variable[pairing] for pairing in pairings)
 

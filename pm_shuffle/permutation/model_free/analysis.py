@@ -100,6 +100,16 @@ class Analysis:
         inverse = np.linalg.inv(-jacobian)
         return Estimate(u, np.concatenate(parts) @ inverse.T, (inverse + inverse.T) / 2)
 
+    def weighs_rows(self) -> bool:
+        """Whether the weights reach all that the pairing affects, as the pairs' densities tell."""
+        u, rng = np.zeros(self.size), np.random.default_rng(0)
+        weights = rng.random(self.as_linked.weights.shape)
+        heavy, light = (
+            self.objective(self.as_linked._replace(weights=k * weights)) for k in (2, 1)
+        )
+        terms = weights * self.densities(u, self.as_linked.columns)
+        return bool(abs(heavy(u)[0] - light(u)[0] - terms.sum()) < 1e-5 * (1 + abs(terms).sum()))
+
     def predictors(self) -> np.ndarray:
         """Which entries belong to `predictor_names`."""
         chosen = np.zeros(self.size, bool)

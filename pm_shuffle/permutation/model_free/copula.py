@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special, stats
 
 from pm_shuffle.permutation.core.likelihood import log_densities
+from pm_shuffle.permutation.graph.scorer import without_dims
 from pm_shuffle.permutation.model_free.analysis import Analysis
 from pm_shuffle.permutation.model_free.partners import Partners, chances
 
@@ -52,7 +53,9 @@ def apparent_shares(
         cells = np.multiply.outer(1 - SHARES, copula) + np.multiply.outer(SHARES, redrawn)
         logs.append((seen * np.log(cells + 1e-12)).sum(axis=(1, 2)))
     best = _CORRELATIONS[np.argmax(logs, axis=0)]
-    return Apparent(special.logsumexp(logs, axis=0), best, shape[0] <= 2)
+    observed = [x.eval(mode="FAST_COMPILE") for x in without_dims(analysis.compiled.outcomes)]
+    is_binary = shape[0] <= 2 or [len(np.unique(each)) for each in observed] == [2]
+    return Apparent(special.logsumexp(logs, axis=0), best, is_binary)
 
 
 def _strengths(analysis: Analysis, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

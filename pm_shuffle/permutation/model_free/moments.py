@@ -36,6 +36,11 @@ def solve(
     Noise can leave the equation without a root. Newton's step from `u` is then the estimate.
     """
     function, steady = analysis.objective(pairs), analysis.objective(anchor)
+    if not np.isfinite(function(u)[0]):
+        raise ValueError(
+            "Some outcomes are impossible with other rows' covariates, so the effect of a wrong "
+            "link cannot be taken off. Use a likelihood that allows them, or pm.sample."
+        )
     root = optimise.whiten(steady, u)[0]
     found = optimise.maximise(function, u, root, 50, _TOLERANCE)
     value, gradient = function(found)

@@ -81,6 +81,8 @@ class Reference:
                 return None  # the prior's link probabilities are not known yet
             estimate = fit_means(self.model, analysis, analysis.scorer(analysis.start)[1], rng)
             return estimate and (analysis, estimate.u, _noise(estimate))
+        if not analysis.weighs_rows():
+            return None
         partners = Partners(analysis, moments.layer_count(analysis), rng)
         if not rate.is_random:
             estimate = moments.fit_moments(

@@ -189,7 +189,8 @@ def test_a_clean_real_file_is_left_nearly_alone_and_an_audit_counts():
 def test_with_binary_outcomes_the_prior_decides_and_the_summary_says_so():
     with pm.Model():
         perm = pms.HammingPermutation("p", N, mismatch_rate=pm.Beta("rate", 2, 18))
-        pm.Bernoulli("y", logit_p=(pm.Normal("slope") * x)[perm], observed=x / 3 + noise > 0)
+        eta = (pm.Normal("slope") * x)[perm] + GROUP / 400
+        pm.Bernoulli("y", logit_p=eta, observed=x / 3 + noise > 0)
         fit = adjust()
     found = [fit.intervals["rate"][0], fit.params["rate"], fit.intervals["rate"][1]]
     np.testing.assert_allclose(found, stats.beta.ppf([0.025, 0.5, 0.975], 2, 18), rtol=0.05)
@@ -242,6 +243,16 @@ def test_what_it_cannot_do_is_refused_with_the_reason(mean, message):
         pm.Normal("y", mean(hamming()()), observed=y)
         with pytest.raises(ValueError, match=message):
             adjust()
+
+
+def test_a_hand_written_sum_gives_the_fit_of_the_distribution():
+    with pm.Model():
+        gaps = y[order] - (pm.Flat("level") + pm.Flat("slope") * x)[hamming()()]
+        sigma = pm.HalfFlat("sigma")
+        pm.Potential("y", -pt.dot(gaps, gaps) / (2 * sigma**2) - N * pt.log(sigma))
+        fit, usual = adjust(), adjust(line(hamming(), y[order]))
+    assert abs(fit.params["slope"] - usual.params["beta"][1]) < 0.3 * fit.standard_errors["slope"]
+    assert abs(fit.params["sigma"] - usual.params["sigma"]) < 0.5 * fit.standard_errors["sigma"]
 
 
 def test_a_rate_needs_a_proper_prior():
