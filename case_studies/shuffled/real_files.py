@@ -1,6 +1,6 @@
 """`adjust` on real regressions whose outcomes we shuffle, beside the naive fit and two peers.
 
-python case_studies/shuffled/real_files.py [--sets weak strong "held out"] [--shuffles 5] [--quick]
+python case_studies/shuffled/real_files.py [--sets weak strong "held out"] [--shuffles 3] [--quick]
 
 A fit's error is the root mean square gap between its slopes' fitted values and those of the clean
 file's fit, over the spread of the latter. "Moment" is Chambers' corrected estimating equation.
@@ -28,18 +28,23 @@ VARIANCES = {"normal": np.ones_like, "poisson": lambda mu: mu, "logistic": lambd
 
 
 def moment(family, X, y, rate):
-    """At a rate of 0, the plain fit. Newton's steps from there, which stop if they run away."""
-    n, beta = len(y), np.zeros(X.shape[1])
-    beta[0] = np.log(y.mean()) if family == "poisson" else 0
-    for share in (0, rate * n / (n - 1)):
-        for _ in range(25):
+    """At a rate of 0, the plain fit. Where noise leaves no root nearby, one Newton step from it."""
+
+    def newton(beta, share, steps):
+        for _ in range(steps):
             mu = MEANS[family](X @ beta)
             slopes = X * VARIANCES[family](mu)[:, None]
             gap = X.T @ (y - (1 - share) * mu - share * mu.mean()) - beta / PRIOR**2
             bend = X.T @ ((1 - share) * slopes + share * slopes.mean(axis=0))
             step = np.linalg.solve(bend + np.eye(len(beta)) / PRIOR**2, gap)
             beta = beta + step / max(1, abs(step).max())
-    return beta
+        return beta
+
+    start, share = np.zeros(X.shape[1]), rate * len(y) / (len(y) - 1)
+    start[0] = np.log(y.mean()) if family == "poisson" else 0
+    plain = newton(start, 0, 25)
+    root = newton(plain, share, 25)
+    return root if np.std(X @ root) < 3 * np.std(X @ plain) else newton(plain, share, 1)
 
 
 def regression(family, X, y, learned):
@@ -78,9 +83,9 @@ def study(name, shuffles, with_mcem, rng):
 
     for learned in (False, True):
         model = regression(family, X, clean, learned)
-        for rate in [0] * learned + [0.1, 0.2] * shuffles:
+        for rate in [0] + [0.2] * shuffles if learned else [0.1, 0.2] * shuffles:
             y, told = shuffled(clean, rate, rng), None if learned else rate
-            row = {"file": name, "binary": family == "logistic", "learned": learned, "rate": rate}
+            row = {"file": name, "learned": learned, "rate": rate}
             row["naive"] = error(moment(family, X, y, 0))
             row["moment"] = error(moment(family, X, y, rate))
             row["adjust"], row["covers clean"] = adjusted(model, X, y, told)
@@ -88,7 +93,7 @@ def study(name, shuffles, with_mcem, rng):
                 row["mcem"] = error(
                     pms.mcem(model, random_seed=rng, progressbar=False).params["beta"]
                 )
-            if not learned or rate == 0.2:
+            if rate:
                 rows = rng.integers(len(y), size=len(y))
                 y = shuffled(clean[rows], rate, rng)
                 row["covers population"] = adjusted(model, X[rows], y, told)[1]
@@ -113,7 +118,7 @@ def report(results):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
-    parser.add_argument("--shuffles", type=int, default=5)
+    parser.add_argument("--shuffles", type=int, default=3)
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--mcem", action="store_true", help="fit by MCEM too, which is slow")
     parser.add_argument("--quick", action="store_true")
