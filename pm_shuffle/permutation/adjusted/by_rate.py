@@ -101,7 +101,8 @@ class ByRate:
                 f"At a rate of {mean:g} these blocks are as good as fully shuffled. The most that "
                 f"can be adjusted for in this way is {MOST_REDRAWN / self.rate.redrawn:.2f}."
             )
-        return self._answer(_Rates(np.array([mean]), *np.full((2, DRAWS), mean), None))
+        known = np.full(DRAWS, mean)
+        return self._answer(_Rates(known[:1], known, known, None))
 
     def _answer(self, rates: _Rates) -> Answer:
         analysis, middle = self.analysis, float(np.median(rates.nodes))

@@ -92,7 +92,7 @@ class Mixture:
     @np.errstate(all="ignore")
     def solve(self, u: np.ndarray) -> np.ndarray | None:
         """None if it does not settle, or gives up most of the links that should be right."""
-        root = None
+        root = np.eye(len(u))
         for round_ in range(_MOST_ROUNDS):
             kept = self._adapt(u, at_random := self.at_random(u))
             if round_ % 4 == 0:

@@ -207,8 +207,8 @@ class PermutationStep(BlockedStep):
             self.data_facts = (
                 now if now.keys() == self.data_facts.keys() else dict.fromkeys(self.data_facts, -1)
             )
-            found = Reference(self.model, self.compiled).figures() if self.figures else {}
-            self.figures = {key: found.get(key, np.nan) for key in self.figures}
+            fresh = Reference(self.model, self.compiled).figures() if self.figures else {}
+            self.figures = {key: fresh.get(key, np.nan) for key in self.figures}
         sweepers = {each.name: each.structure.sweeper(self.moves) for each in self._conditionals()}
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
         if not (self.start and self.tune and self.in_sampler):

@@ -78,10 +78,11 @@ def _strengths(analysis: Analysis, u: np.ndarray) -> tuple[np.ndarray, np.ndarra
     probes = np.linspace(0, len(rows) - 1, _PROBES).astype(int)
     left_probes, right_probes = np.argsort(left[:, 0])[probes], np.argsort(right[0])[probes]
     left, right = (x - x.mean() for x in (left[left_probes, 0], right[0, right_probes]))
-    return (
-        sum(w * densities(everyone, j) for j, w in zip(columns[right_probes], right, strict=True)),
-        sum(w * densities(i, everyone) for i, w in zip(rows[left_probes], left, strict=True)),
-    )
+    outcomes = [
+        w * densities(everyone, j) for j, w in zip(columns[right_probes], right, strict=True)
+    ]
+    predictions = [w * densities(i, everyone) for i, w in zip(rows[left_probes], left, strict=True)]
+    return np.sum(outcomes, axis=0), np.sum(predictions, axis=0)
 
 
 def _bin(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
