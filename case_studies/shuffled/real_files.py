@@ -126,10 +126,10 @@ def main():
     logging.getLogger("pymc").setLevel(logging.ERROR)
     files = [(key, name) for key in options.sets for name in SETS[key]]
     files, shuffles = (files[:1], 1) if options.quick else (files, options.shuffles)
-    rows = []
+    rows, with_mcem = [], options.mcem or options.quick
     for key, name in files:
         rng = np.random.default_rng([options.seed, *name.encode()])
-        rows += [{"set": key} | row for row in study(name, shuffles, options.mcem, rng)]
+        rows += [{"set": key} | row for row in study(name, shuffles, with_mcem, rng)]
         print(name, file=sys.stderr)
     report(pd.DataFrame(rows))
 

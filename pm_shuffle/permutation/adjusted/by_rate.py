@@ -149,7 +149,8 @@ class ByRate:
         apparent = apparent_shares(self.analysis, self.few, rate.rates, self.solved[0.0])
         own, fits, misfit = self._if_true(apparent)
         weight = _MODEL_IS_TRUE * fits / (_MODEL_IS_TRUE * fits + 1 - _MODEL_IS_TRUE)
-        other = (1 - weight) * rate.posterior(rate.bounded_by(apparent, misfit))
+        weight *= 1 - rate.faintness(apparent)
+        other = (1 - weight) * rate.bounded_by(apparent, misfit)
         posterior = weight * own + other
         means, steps = rate.quantiles(posterior, rng.permutation(np.arange(DRAWS) + 0.5) / DRAWS)
         untrue = rng.random(DRAWS) < np.interp(steps, rate.steps, other / (posterior + 1e-300))
@@ -157,7 +158,7 @@ class ByRate:
             rate.draw_spurious(apparent, misfit, means, rng) * untrue * (not apparent.is_binary)
         )
         nodes, places = rate.quantiles(posterior, _LEVELS)
-        trust = None if apparent.is_binary else min(fits / 2 / _ALARM, 1)
+        trust = None if rate.faintness(apparent) == 1 else min(fits / 2 / _ALARM, 1)
         found = self._answer(_Rates(nodes, means, means + spurious, trust))
         x = rate.x + np.outer(steps, rate.along) + noise(rng, np.eye(len(rate.x))) @ rate.across.T
         return found._replace(
@@ -172,7 +173,7 @@ class ByRate:
         A true model finds no more wrong links than the copula does.
         """
         rate = self.rate
-        if apparent.is_binary:
+        if rate.faintness(apparent) == 1:
             return np.zeros(len(rate.means)), 0.0, 0.0
         own = rate.posterior(self._model_likelihood())
         bound = rate.posterior(rate.apparently(special.softmax(apparent.logs)))

@@ -18,6 +18,7 @@ MOST_REDRAWN = 0.9  # beyond this share, the moment equation is all noise
 _REACH, _NODES, _GRID = 8.0, 65, 4000  # prior standard deviations, and points along them
 _SPURIOUS = 0.22  # its scale, without a signal
 _MISFIT = 0.4  # its growth with the misfit
+_FAINT, _USUAL_SHARE = (0.46, 0.56), 0.2  # correlations of the right links, at this share of wrong
 _GROSS = 3.0  # a fall in log likelihood
 
 
@@ -114,11 +115,20 @@ class Rate:
         return np.interp(self.means * self.redrawn, SHARES, values)
 
     def bounded_by(self, apparent: Apparent, misfit: float = 0.0) -> np.ndarray:
-        """The likelihood of each of `means`, summed over the spurious share."""
-        if apparent.is_binary:  # a link function's shape is all there is, so only gross gaps count
-            best_above = np.maximum.accumulate(apparent.logs[::-1])[::-1] - apparent.logs.max()
-            return self.apparently(np.exp(np.minimum(best_above + _GROSS, 0)))
-        return self.apparently(_joint(apparent, misfit).sum(axis=1))
+        """The posterior of `means`, with the spurious share summed out.
+
+        The fainter the signal, the more the outcomes count only against rates above theirs. Binary
+        ones have just the link function's shape to go by, so only a gross gap counts.
+        """
+        best_above = np.maximum.accumulate(apparent.logs[::-1])[::-1] - apparent.logs.max()
+        bound = np.exp(np.minimum(best_above + _GROSS * apparent.is_binary, 0))
+        faint, both = self.faintness(apparent), (bound, _joint(apparent, misfit).sum(axis=1))
+        return np.dot([faint, 1 - faint], [self.posterior(self.apparently(each)) for each in both])
+
+    def faintness(self, apparent: Apparent) -> float:
+        """From 0, where the ranks tell wrong links from right ones, to 1."""
+        correlation = np.interp(_USUAL_SHARE, SHARES, apparent.correlations)
+        return 1.0 if apparent.is_binary else float(np.interp(correlation, _FAINT, [1, 0]))
 
     def draw_spurious(
         self, apparent: Apparent, misfit: float, means: np.ndarray, rng: np.random.Generator

@@ -89,8 +89,8 @@ class Reference:
                 analysis, partners, rate.rates, analysis.as_linked, naive
             )
             return analysis, estimate.u, _noise(estimate)
-        likelihood = rate.bounded_by(apparent_shares(analysis, partners, rate.rates, naive))
-        low, middle, high = rate.quantiles(rate.posterior(likelihood), [0.16, 0.5, 0.84])[0]
+        posterior = rate.bounded_by(apparent_shares(analysis, partners, rate.rates, naive))
+        low, middle, high = rate.quantiles(posterior, [0.16, 0.5, 0.84])[0]
         estimate = moments.fit_moments(
             analysis, partners, rate.with_mean(middle), analysis.as_linked, naive
         )
