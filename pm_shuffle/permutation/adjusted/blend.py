@@ -13,6 +13,7 @@ from scipy import stats
 from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate
 
 _FALSE_ALARMS, _GAIN_WEIGHT = 0.3, 2.0  # where the likelihood gains nothing, and how that falls
+_MISFIT_LEVEL = 0.05  # of that level, for the other test
 _STEEP = 4  # how quickly a gap comes to count as bias, as it nears the threshold
 
 
@@ -30,8 +31,8 @@ def parts(analysis: Analysis) -> list[np.ndarray]:
     return np.split(axes, [len(slopes)], axis=1)
 
 
-def blend(free: Estimate, sharp: Estimate, groups: list[np.ndarray], trust: float) -> Blended:
-    """Both influences come from the same units. `trust` is 1 unless the model is seen to fail."""
+def blend(free: Estimate, sharp: Estimate, groups: list[np.ndarray], p_value: float) -> Blended:
+    """Both influences come from the same units. `p_value` is from another test of the model."""
     size, gap, apart = len(free.u), free.u - sharp.u, free.influence - sharp.influence
     moved, bias, shares = np.zeros((size, size)), np.zeros((size, size)), []
     for axes in (each for each in groups if each.size):
@@ -41,7 +42,9 @@ def blend(free: Estimate, sharp: Estimate, groups: list[np.ndarray], trust: floa
         best = np.clip((free.influence @ axes * along).sum() / total, 0, 1)  # if the model is true
         gain = total / ((sharp.influence @ axes) ** 2).sum()
         freedom = max(1 / (((noise / total) ** 2).sum() + 1e-300), 1)
-        limit = stats.chi2.isf(_FALSE_ALARMS / (1 + _GAIN_WEIGHT * gain), freedom) / freedom
+        level = _FALSE_ALARMS / (1 + _GAIN_WEIGHT * gain)
+        limit = stats.chi2.isf(level, freedom) / freedom
+        trust = np.fmin(p_value / (_MISFIT_LEVEL * level), 1)
         limit, seen = np.fmax(limit, 1) ** trust, own @ own / total + 1e-300
         shares.append(float(best * min(limit / seen, 1)))
         doubt = max(1 - trust, min(seen / limit, 1) ** _STEEP)

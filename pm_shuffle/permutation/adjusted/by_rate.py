@@ -24,7 +24,7 @@ _LEVELS = np.array([0.005, 0.05, 0.2, 0.5, 0.8, 0.95, 0.995])  # of the rate's p
 _MODEL_IS_TRUE = 0.7  # before the outcomes are seen
 _TEMPER = 0.5  # the mixture is not quite a likelihood, and overstates what it knows of the rate
 _HOPELESS = 3.0  # too few links look wrong, in standard deviations: that ends the scan
-_ALARM = 0.05  # a p-value, below which trust in the model falls in proportion
+_SLIGHT = 0.005  # an excess of this share of the wrong links is no misfit, however large the file
 _BOUNDED = "The outcomes bound the mismatch rate from above; below that, its prior counts."
 _BINARY = (
     "Binary outcomes cannot tell a wrong link from a right one, so the rate's prior decides how "
@@ -46,14 +46,16 @@ class _AtRate:
     def free(self) -> np.ndarray:
         return moments.solve(self.analysis, self.pairs, *self.anchor)[0]
 
-    def blended(self, trust: float | None) -> Blended:
+    def blended(self, p_value: float | None) -> Blended:
         free = moments.fit_moments(self.analysis, self.few, self.rates, *self.anchor)
         if self.sharp is None:
             return Blended(free.u, free.covariance, np.zeros((len(free.u),) * 2), 0.0)
-        if trust is None:  # it falls if more links look wrong than this rate allows
+        if p_value is None:  # test whether more links look wrong than this rate allows
             excess = np.bincount(self.mixture.partners.units, self.mixture.excess(self.sharp))
-            trust = min(stats.norm.sf(excess.sum() / (np.linalg.norm(excess) + 1e-9)) / _ALARM, 1)
-        return blend(free, self.mixture.estimate(self.sharp), parts(self.analysis), trust)
+            p_value = stats.norm.sf(
+                excess.sum() / (np.linalg.norm(excess) + _SLIGHT * self.rates.sum() + 1e-9)
+            )
+        return blend(free, self.mixture.estimate(self.sharp), parts(self.analysis), p_value)
 
     def levels(self, scales: Collection[str], best: Blended) -> Multilevel:
         """The scales' likelihood under the estimate that weighs most."""
@@ -70,7 +72,7 @@ class _Rates(NamedTuple):
     nodes: np.ndarray  # at which to fit; the middle one gives the estimate
     draws: np.ndarray
     apparent: np.ndarray  # the same, with the spurious share
-    trust: float | None
+    p_value: float | None
 
 
 class ByRate:
@@ -79,8 +81,12 @@ class ByRate:
     ) -> None:
         self.analysis, self.rate, self.scales, self.rng = analysis, rate, scales, rng
         self.few = Partners(analysis, moments.layer_count(analysis), rng)
-        self.many = Partners(analysis, count := mixture.layer_count(analysis), rng)
-        self.pooled = Partners(analysis, count, rng, True) if self.many.is_small.any() else None
+        self.many = Partners(analysis, count := mixture.layer_count(analysis), rng, near=True)
+        self.pooled = (
+            Partners(analysis, count, rng, near=True, pooled=True)
+            if self.many.is_small.any()
+            else None
+        )
         self.solved = {0.0: np.zeros(analysis.size)}  # the likelihood's estimates, by rate
         self.naive = dict(analysis.start), analysis.tilt
 
@@ -109,9 +115,9 @@ class ByRate:
         analysis.start, analysis.tilt = dict(self.naive[0]), self.naive[1]
         centre, converged, levels = _AtRate(self, middle), True, None
         if self.scales:
-            levels = centre.levels(self.scales, centre.blended(rates.trust))
+            levels = centre.levels(self.scales, centre.blended(rates.p_value))
             converged, centre = levels.fit(), _AtRate(self, middle)
-        best = centre.blended(rates.trust)
+        best = centre.blended(rates.p_value)
         u, draws = best.u + self._drift(rates, centre, best), {}
         if levels is None:
             u += noise(self.rng, best.covariance)
@@ -158,8 +164,8 @@ class ByRate:
             rate.draw_spurious(apparent, misfit, means, rng) * untrue * (not apparent.is_binary)
         )
         nodes, places = rate.quantiles(posterior, _LEVELS)
-        trust = None if rate.faintness(apparent) == 1 else min(fits / 2 / _ALARM, 1)
-        found = self._answer(_Rates(nodes, means, means + spurious, trust))
+        p_value = None if rate.faintness(apparent) == 1 else fits / 2
+        found = self._answer(_Rates(nodes, means, means + spurious, p_value))
         x = rate.x + np.outer(steps, rate.along) + noise(rng, np.eye(len(rate.x))) @ rate.across.T
         return found._replace(
             point={**found.point, **rate.layout.unpack(rate.x + np.median(places) * rate.along)},

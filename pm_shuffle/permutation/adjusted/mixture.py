@@ -15,7 +15,7 @@ from pm_shuffle.permutation.model import optimise
 from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate, Pairs, differences
 from pm_shuffle.permutation.model_free.partners import SMALL_BLOCK, Partners, chances
 
-_PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 2e5, 24, 64
+_PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 1e5, 32, 64
 _MOST_PAIRS, _NEGLIGIBLE = 8e7, -60.0
 _LEAST_KEPT, _FIRST_OUTSIDE, _OUTSIDE = 0.1, 0.5, np.linspace(0.002, 0.998, 30)
 _MOST_ROUNDS, _SETTLED = 25, 0.03  # in standard errors

@@ -14,8 +14,9 @@ from pm_shuffle.permutation.graph.scorer import without_dims
 from pm_shuffle.permutation.model_free.analysis import Analysis
 from pm_shuffle.permutation.model_free.partners import Partners, chances
 
-_BINS, _PROBES, _SCALINGS = 24, 12, 200
+_BINS, _PROBES, _SCALINGS = 24, 12, 80
 _CORRELATIONS = np.tanh(np.linspace(0.02, 3.2, 80))
+_DOUBT = 0.02  # what a copula of the wrong shape may add to the error of the share
 SHARES = np.linspace(0, 0.95, 191)
 
 
@@ -50,12 +51,14 @@ def apparent_shares(
 
     logs = []
     for copula in _copulas(left, right, independent):
-        cells = np.multiply.outer(1 - SHARES, copula) + np.multiply.outer(SHARES, redrawn)
-        logs.append((seen * np.log(cells + 1e-12)).sum(axis=(1, 2)))
+        cells = copula[seen > 0] + np.outer(SHARES, (redrawn - copula)[seen > 0])
+        logs.append(np.log(cells + 1e-12) @ seen[seen > 0])
     best = _CORRELATIONS[np.argmax(logs, axis=0)]
     observed = [x.eval(mode="FAST_COMPILE") for x in without_dims(analysis.compiled.outcomes)]
     is_binary = shape[0] <= 2 or [len(np.unique(each)) for each in observed] == [2]
-    return Apparent(special.logsumexp(logs, axis=0), best, is_binary)
+    blur = -(((SHARES - SHARES[:, None]) / _DOUBT) ** 2) / 2
+    blurred = special.logsumexp(special.logsumexp(logs, axis=0) + blur, axis=1)
+    return Apparent(blurred, best, is_binary)
 
 
 def _strengths(analysis: Analysis, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

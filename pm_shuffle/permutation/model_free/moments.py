@@ -12,7 +12,7 @@ from pm_shuffle.permutation.model_free.partners import Partners, block_sums, cha
 
 _LEAST_KEPT = 0.2  # a link's chance of being right, below which its weight grows no more
 _PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 5e5, 3, 16  # pairs times parameters, to aim for
-_TOLERANCE = 1e-4
+_TOLERANCE, _RUNAWAY = 1e-4, 3.0
 
 
 def layer_count(analysis: Analysis) -> int:
@@ -43,12 +43,17 @@ def solve(
         )
     root = optimise.whiten(steady, u)[0]
     found = optimise.maximise(function, u, root, 50, _TOLERANCE)
-    value, gradient = function(found)
-    if np.isfinite(value) and np.linalg.norm(gradient @ root) < 1:
+    (value, gradient), step = function(found), root @ (function(u)[1] @ root)
+    # Only a prior can stop slopes that have run this far.
+    slopes = analysis.basis[analysis.predictors()]
+    near, far = (
+        np.linalg.norm(slopes @ x / np.linalg.norm(slopes, axis=1)) for x in (step, found - u)
+    )
+    if np.isfinite(value) and far < _RUNAWAY * (near + 1) and np.linalg.norm(gradient @ root) < 1:
         own_root, is_peak = optimise.whiten(function, found, root)
         if is_peak and np.linalg.norm(gradient @ own_root) < 0.1:
             return found, True
-    return u + root @ (function(u)[1] @ root), False
+    return u + step, False
 
 
 def noise_gain(

@@ -8,6 +8,7 @@ from pm_shuffle.permutation.model_free.analysis import Analysis, Pairs, unit_num
 from pm_shuffle.permutation.moves.neighbours import similarity_key
 from pm_shuffle.permutation.structures import Hamming, Structure
 
+_CROWDING = 2.5
 SMALL_BLOCK = 8  # rows: such a block is enumerated, and counts as one unit
 
 
@@ -39,9 +40,16 @@ class Partners:
     """
 
     def __init__(
-        self, analysis: Analysis, count: int, rng: np.random.Generator, pooled: bool = False
+        self,
+        analysis: Analysis,
+        count: int,
+        rng: np.random.Generator,
+        near: bool = False,
+        pooled: bool = False,
     ) -> None:
-        """If `pooled`, the whole file is one block."""
+        """If `near`, they crowd round the row's own column instead, where a sharp likelihood needs
+        them. If `pooled`, the whole file is one block.
+        """
         self.structure = structure = analysis.structure
         block = structure.scores.block * (not pooled)
         counts = np.bincount(block)
@@ -54,10 +62,17 @@ class Partners:
         used = np.minimum(sizes, count)
         self.columns = np.empty((1 + count, structure.n), np.int32)  # each row's own comes first
         self.columns[:], self.shares = structure.identity, np.empty((count, structure.n))
+        edges = np.linspace(-1, 1, count + 1)
+        edges, own = np.sign(edges) * abs(edges) ** _CROWDING / 2, np.argsort(order) - first + 0.5
         for k in range(count):
-            place = first + (k % used * sizes + turn) // used
-            self.columns[1 + k] = np.where(k < used, order[place], structure.identity)
-            self.shares[k] = (k < used) * sizes / used
+            place, share = (k % used * sizes + turn) // used, (k < used) * sizes / used
+            if near:
+                width = edges[k + 1] - edges[k]
+                offset = np.floor(own + edges[k] * sizes + width * (turn + 0.5)).astype(int)
+                place = np.where(sizes > count, offset % sizes, place)
+                share = np.where(sizes > count, width * sizes, share)
+            self.columns[1 + k] = np.where(k < used, order[first + place], structure.identity)
+            self.shares[k] = share
         self.units = unit_numbers(np.where(self.is_small, -1 - block, structure.identity))
 
     def pairs(self, own: np.ndarray, others: np.ndarray) -> Pairs:

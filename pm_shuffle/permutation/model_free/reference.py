@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from pymc import Model
+from scipy import stats
 
 from pm_shuffle.permutation.model.compiled import CompiledModel
 from pm_shuffle.permutation.model.objective import Layout
@@ -21,7 +22,6 @@ from pm_shuffle.permutation.model_free.rates import Rate, has_rate
 _MOST_PARAMETERS, _MOST_ENTRIES = 150, 12  # to fit, and to compare
 _BEYOND_NOISE = 3.5  # standard deviations
 _LEAST_NOISE = 0.25  # of the estimate's variance, since a posterior's mean is not its mode
-_RATE_DOUBT = 0.02  # what a copula of the wrong shape may add to a learned rate's error
 _KEY = re.compile(r"model_free_(\d+)_(.*)", re.DOTALL)
 
 
@@ -95,7 +95,7 @@ class Reference:
             analysis, partners, rate.with_mean(middle), analysis.as_linked, naive
         )
         # The adjustment grows about as the odds of a wrong link do.
-        doubt = np.hypot((high - low) / 2, _RATE_DOUBT) / (middle * (1 - middle))
+        doubt = (high - low) / 2 / (middle * (1 - middle))
         return analysis, estimate.u, np.column_stack([_noise(estimate), doubt * estimate.u])
 
 
@@ -104,7 +104,11 @@ def _noise(estimate: Estimate) -> np.ndarray:
     total = np.linalg.cholesky(estimate.covariance + 1e-12 * np.eye(len(estimate.u)))
     clean = np.linalg.solve(total, np.linalg.solve(total, estimate.clean).T)
     values, vectors = np.linalg.eigh(clean)
-    return total @ vectors * np.sqrt((1 - values).clip(_LEAST_NOISE, 1))
+    # A variance that rests on a few rows is itself in doubt, as in Student's test.
+    squares = estimate.influence**2
+    freedom = np.median(squares.sum(axis=0) ** 2 / (squares**2).sum(axis=0))
+    widening = stats.t.isf(stats.norm.sf(_BEYOND_NOISE), max(freedom, 5)) / _BEYOND_NOISE
+    return widening * total @ vectors * np.sqrt((1 - values).clip(_LEAST_NOISE, 1))
 
 
 def disagreement(figures: Mapping[Any, Any], exact: Mapping[Any, Any]) -> str | None:
