@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -77,6 +78,13 @@ class AdjustedFit:
 
     def __repr__(self) -> str:
         return repr(self.summary())
+
+    def __getstate__(self) -> bytes:
+        """It holds the model's compiled functions, which `pickle` alone cannot always write."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def sensitivity(self, rates: Sequence[float]) -> pd.DataFrame:
         """The fit at each of some mean mismatch rates, taken as known.

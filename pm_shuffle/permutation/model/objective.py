@@ -132,11 +132,12 @@ class Slice:
         def function(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient, own = 0.0, np.zeros(len(x)), self.layout.unpack(x)
             for point in arguments:
-                results = self.function(point | own)
-                value += float(results[0])
-                gradient += np.concatenate([x[:0], *[results[k].ravel() for k in self.outputs]])
-            if not math.isfinite(value + gradient.sum()):
+                with np.errstate(all="ignore"):
+                    results = self.function(point | own)
+                    value += float(results[0])
+                    gradient += np.concatenate([x[:0], *[results[k].ravel() for k in self.outputs]])
+            if not (math.isfinite(value) and np.isfinite(gradient).all()):
                 return -np.inf, np.full(len(x), np.nan)
             return value / len(points), gradient / len(points)
 
-        return np.errstate(all="ignore")(function)
+        return function

@@ -25,7 +25,7 @@ class Scales:
         named = [each for each in model.unobserved_RVs if each not in pairings]
         graphs = without_dims(model.replace_rvs_by_values(named))
         self.graphs = dict(zip((x.name for x in named), graphs, strict=True))
-        self._batched: dict[tuple[str, ...], PointFunction] = {}
+        self._batched: dict[tuple[str, ...], PointFunction | None] = {}
         self.derived = {each.name for each in model.deterministics}
         self.pairings = {model.rvs_to_values[each] for each in pairings}
 
@@ -74,14 +74,13 @@ class Scales:
         """`constrain` for many draws of some variables, along a first axis."""
         count, fixed = len(next(iter(draws.values()))), self.constrain(point)
         if (key := tuple(draws)) not in self._batched:
-            graphs = [self.graphs[name] for name in fixed]
-            batch = {
-                x: pt.tensor(x.name, dtype=x.dtype, shape=(None, *x.type.shape))
-                for x in explicit_graph_inputs(graphs)
-                if x.name in draws
-            }
-            self._batched[key] = PointFunction(vectorize_graph(graphs, batch), _MODE)
-        found = zip(fixed.items(), self._batched[key]({**point, **draws}), strict=True)
+            self._batched[key] = _vectorised([self.graphs[name] for name in fixed], key)
+        if (function := self._batched[key]) is None:
+            each = [
+                self.constrain({**point, **{x: draws[x][t] for x in key}}) for t in range(count)
+            ]
+            return {name: np.array([one[name] for one in each]) for name in fixed}
+        found = zip(fixed.items(), function({**point, **draws}), strict=True)
         return {name: np.broadcast_to(x, (count, *one.shape)).copy() for (name, one), x in found}
 
     def unconstrain(self, draw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -93,3 +92,16 @@ class Scales:
     @cached_property
     def _unconstrain(self) -> PointFunction:
         return PointFunction(list(self.forward.values()), _MODE)
+
+
+def _vectorised(graphs: list[TensorVariable], names: Sequence[str]) -> PointFunction | None:
+    """None where PyTensor cannot add an axis, as with the variables of `pymc.dims`."""
+    batch = {
+        x: pt.tensor(x.name, dtype=x.dtype, shape=(None, *x.type.shape))
+        for x in explicit_graph_inputs(graphs)
+        if x.name in names
+    }
+    try:
+        return PointFunction(vectorize_graph(graphs, batch), _MODE)
+    except (NotImplementedError, TypeError, ValueError):
+        return None

@@ -110,6 +110,13 @@ class Analysis:
         terms = weights * self.densities(u, self.as_linked.columns)
         return bool(abs(heavy(u)[0] - light(u)[0] - terms.sum()) < 1e-5 * (1 + abs(terms).sum()))
 
+    def bounded(self) -> np.ndarray:
+        """Which entries belong to transformed variables, such as scales."""
+        chosen = np.zeros(self.size, bool)
+        for name in self.layout.places.keys() - self.compiled.scales.graphs.keys():
+            chosen[self.layout.places[name]] = True
+        return chosen
+
     def predictors(self) -> np.ndarray:
         """Which entries belong to `predictor_names`."""
         chosen = np.zeros(self.size, bool)

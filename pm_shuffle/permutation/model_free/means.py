@@ -103,9 +103,9 @@ def _averaged_terms(model: pm.Model, pairing: TensorVariable, n: int) -> list[Te
             return []
         try:
             outcome = variable.owner.op.make_node(*map(averaged, inputs)).outputs[variable.index]
-        except NotImplementedError:
+            terms.append(pm.logp(outcome, model.rvs_to_values[variable]))
+        except (NotImplementedError, TypeError):
             return []
-        terms.append(pm.logp(outcome, model.rvs_to_values[variable]))
     return terms
 
 

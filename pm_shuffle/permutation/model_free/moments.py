@@ -4,6 +4,8 @@ Weights from the inverse of the prior's link probabilities make the weighted pai
 estimate of the correctly linked file's log likelihood, whatever law the data follow.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pm_shuffle.permutation.model import optimise
@@ -28,12 +30,17 @@ def moment_pairs(partners: Partners, rates: np.ndarray) -> Pairs:
     return partners.pairs(own / total, others / total)
 
 
-def solve(
-    analysis: Analysis, pairs: Pairs, anchor: Pairs, u: np.ndarray
-) -> tuple[np.ndarray, bool]:
-    """The root, from `u`, which fits `anchor`; and whether there is one.
+class Solution(NamedTuple):
+    u: np.ndarray
+    place: np.ndarray  # from which the last step was taken
+    stepped: np.ndarray  # columns: the directions in which there is no root
 
-    Noise can leave the equation without a root. Newton's step from `u` is then the estimate.
+
+def solve(analysis: Analysis, pairs: Pairs, anchor: Pairs, u: np.ndarray) -> Solution:
+    """The root, from `u`, which fits `anchor`.
+
+    Noise can leave the equation without one: a small variance may come out negative. The bounded
+    variables, or else all, then take one Newton step from `u`.
     """
     function, steady = analysis.objective(pairs), analysis.objective(anchor)
     if not np.isfinite(function(u)[0]):
@@ -42,18 +49,33 @@ def solve(
             "link cannot be taken off. Use a likelihood that allows them, or pm.sample."
         )
     root = optimise.whiten(steady, u)[0]
-    found = optimise.maximise(function, u, root, 50, _TOLERANCE)
-    (value, gradient), step = function(found), root @ (function(u)[1] @ root)
-    # Only a prior can stop slopes that have run this far.
+    bounded = (analysis.basis @ root)[analysis.bounded()]
+    axes = root @ np.linalg.qr(bounded.T, "complete")[0]  # the last leave those variables alone
+    place, stepped = u, axes
+    for held in sorted({0, len(bounded)} - {len(u)}):
+        if (found := _root(analysis, function, u, axes[:, held:])) is not None:
+            place, stepped = found, axes[:, :held]
+            break
+    return Solution(place + stepped @ (function(place)[1] @ stepped), place, stepped)
+
+
+def _root(
+    analysis: Analysis, function: optimise.Smooth, u: np.ndarray, axes: np.ndarray
+) -> np.ndarray | None:
+    def along(t: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = function(u + axes @ t)
+        return value, gradient @ axes
+
+    start = np.zeros(axes.shape[1])
+    t = optimise.maximise(along, start, np.eye(len(start)), 50, _TOLERANCE)
+    # Only a prior can stop slopes that run far beyond Newton's step.
     slopes = analysis.basis[analysis.predictors()]
-    near, far = (
-        np.linalg.norm(slopes @ x / np.linalg.norm(slopes, axis=1)) for x in (step, found - u)
-    )
-    if np.isfinite(value) and far < _RUNAWAY * (near + 1) and np.linalg.norm(gradient @ root) < 1:
-        own_root, is_peak = optimise.whiten(function, found, root)
-        if is_peak and np.linalg.norm(gradient @ own_root) < 0.1:
-            return found, True
-    return u + step, False
+    slopes = slopes / np.linalg.norm(slopes, axis=1)[:, None] @ axes
+    near, far = (np.linalg.norm(slopes @ each) for each in (along(start)[1], t))
+    if not (far < _RUNAWAY * (near + 1) and np.linalg.norm(gradient := along(t)[1]) < 1):
+        return None
+    root, is_peak = optimise.whiten(along, t)
+    return u + axes @ t if is_peak and np.linalg.norm(gradient @ root) < 0.1 else None
 
 
 def noise_gain(
@@ -71,13 +93,15 @@ def fit_moments(
     analysis: Analysis, partners: Partners, rates: np.ndarray, anchor: Pairs, u: np.ndarray
 ) -> Estimate:
     pairs = moment_pairs(partners, rates)
-    found, is_root = solve(analysis, pairs, anchor, u)
-    place, function = (
-        (found, analysis.objective(pairs)) if is_root else (u, analysis.objective(anchor))
-    )
-    axes = np.eye(analysis.size)
+    found, place, stepped = solve(analysis, pairs, anchor, u)
+    function, axes = analysis.objective(pairs), np.eye(analysis.size)
     jacobian = differences(lambda u: function(u)[1], place, axes)
+    if stepped.size:  # there the anchor's curvature was used, which is 1 along each
+        steady = analysis.objective(anchor)
+        duals = -differences(lambda u: steady(u)[1], u, axes) @ stepped
+        others = axes - stepped @ duals.T
+        jacobian = others.T @ jacobian @ others - duals @ duals.T
     terms = (pairs.weights * each for each in analysis.row_gradients(place, pairs, axes))
     gradients = np.column_stack([partners.by_unit(each) for each in terms])
     estimate = analysis.estimate(found, gradients, jacobian)
-    return estimate if is_root else estimate._replace(clean=0 * estimate.clean)
+    return estimate._replace(clean=0 * estimate.clean) if stepped.size else estimate

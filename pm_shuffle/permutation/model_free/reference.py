@@ -57,7 +57,7 @@ class Reference:
         """Each estimate, and how far chance may put an exact fit from it. NaN if unknown."""
         try:
             found = self._fit() if self.entries else None
-        except ValueError:  # `adjust` says why; the exact fit has no need of it
+        except (NotImplementedError, ValueError):  # `adjust` says why; an exact fit goes on
             found = None
         if found is None:
             return self.blank()

@@ -55,6 +55,7 @@ def test_with_no_wrong_links_it_is_least_squares_with_robust_errors():
     np.testing.assert_allclose(fit.standard_errors["beta"], errors, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_intervals_cover_and_are_no_wider_than_they_need_be_when_the_model_is_false():
     rng, model, found = np.random.default_rng(1), line(hamming(), y), []
     for seed in range(40):
@@ -125,13 +126,12 @@ def _candidates():
     ("kind", "arguments"),
     [
         (pms.BlockPermutation, {"blocks": np.arange(N) // 4}),
-        pytest.param(pms.BandedPermutation, {"n": N, "bandwidth": 2}, marks=pytest.mark.slow),
-        pytest.param(
-            pms.Matching, {"scores": _candidates(), "stand_in": True}, marks=pytest.mark.slow
-        ),
+        (pms.BandedPermutation, {"n": N, "bandwidth": 2}),
+        (pms.Matching, {"scores": _candidates(), "stand_in": True}),
     ],
     ids=["blocks", "band", "matching"],
 )
+@pytest.mark.slow
 def test_priors_without_a_rate_rest_on_a_true_model_and_say_so(kind, arguments):
     fit = adjust(line(lambda: kind("p", **arguments), y[drawn(kind.dist(**arguments))]))
     assert abs(z_scores(fit, y)).max() < 3
@@ -154,7 +154,8 @@ def test_the_means_of_shuffled_blocks_overrule_a_false_model():
     assert abs(fit.params["slope"] - 0.4) < abs(exact.params["slope"] - 0.4) / 2
 
 
-@pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.slow
 def test_the_scale_of_group_effects_is_that_of_the_clean_file(centred):
     def effects():
         scale = pm.HalfFlat("scale")
@@ -250,7 +251,8 @@ def test_a_hand_written_sum_gives_the_fit_of_the_distribution():
         gaps = y[order] - (pm.Flat("level") + pm.Flat("slope") * x)[hamming()()]
         sigma = pm.HalfFlat("sigma")
         pm.Potential("y", -pt.dot(gaps, gaps) / (2 * sigma**2) - N * pt.log(sigma))
-        fit, usual = adjust(), adjust(line(hamming(), y[order]))
+        fit = adjust()
+    usual = adjust(line(hamming(), y[order]))
     assert abs(fit.params["slope"] - usual.params["beta"][1]) < 0.3 * fit.standard_errors["slope"]
     assert abs(fit.params["sigma"] - usual.params["sigma"]) < 0.5 * fit.standard_errors["sigma"]
 

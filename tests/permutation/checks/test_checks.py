@@ -176,6 +176,7 @@ def test_belief_propagation_is_closer_on_a_larger_file():
     assert errors.max() < 0.03
 
 
+@pytest.mark.slow
 def test_loo_agrees_with_refits():
     """Each refit is exact: a sum over the orders of each block, on a grid of slopes."""
     x, y, _ = shuffled_line(24, rate=0, noise=0.5)

@@ -146,6 +146,7 @@ def test_the_baselines_overfit_as_the_talk_says():
     assert talk.params["slope"] == pytest.approx(ours.params["slope"], abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_clean_file_gives_the_plain_fit():
     x, y, _ = shuffled_line(500, rate=0, noise=0.3)
     found = fit(line_model(x, y))
@@ -201,7 +202,7 @@ def test_effects_whose_scale_is_fixed_are_accepted(outcome):
         ).params["a"].shape == (3,)
 
 
-@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize("counts", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_covariates_units_and_origin_do_not_matter(counts):
     x, y, pairing = shuffled_line(500)
     with pm.Model():
@@ -264,6 +265,7 @@ def test_a_second_run_that_ends_elsewhere_denies_convergence(monkeypatch, caplog
     assert "`slope` came out as 3" in caplog.text.replace("2.9", "3")
 
 
+@pytest.mark.slow
 def test_a_rate_far_above_its_prior_is_found():
     x, y, _ = shuffled_line(1000, rate=0.8, noise=0.2)
     found = fit(line_model(x, y))

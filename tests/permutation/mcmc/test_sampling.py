@@ -73,6 +73,7 @@ def test_an_interrupt_keeps_the_draws_so_far(line, on_disk):
     assert_same_draws(found, line)
 
 
+@pytest.mark.slow
 def test_an_executor_gives_the_same_draws(line, on_disk):
     with ThreadPoolExecutor(2) as executor:
         found = pms.sample(30, model=line["model"], executor=executor, **SAME)

@@ -83,6 +83,7 @@ def test_predictive_draws_follow_the_pairing(line):
     assert errors.std() == pytest.approx(1, abs=4.5 / np.sqrt(2 * errors.size))
 
 
+@pytest.mark.slow
 def test_a_saved_trace_opens_in_a_new_process(line, tmp_path):
     line["trace"].to_netcdf(tmp_path / "t.nc")
     script = "import arviz, pm_shuffle as p; print(*p.best_match(arviz.from_netcdf('t.nc')))"
@@ -168,6 +169,7 @@ def test_a_variable_of_the_users_own_step_is_left_alone(by_hand):
     assert posterior["slope"].mean() == pytest.approx(3, abs=0.4)
 
 
+@pytest.mark.slow
 def test_a_weak_slope_on_a_full_shuffle_stays_uncertain():
     rng = np.random.default_rng(0)
     x = rng.normal(size=50)

@@ -14,7 +14,7 @@ import pm_shuffle as pms
 from pm_shuffle.permutation.model.compiled import compile_model
 from pm_shuffle.permutation.model_free.analysis import Analysis
 from pm_shuffle.permutation.model_free.copula import SHARES, apparent_shares
-from pm_shuffle.permutation.model_free.moments import moment_pairs
+from pm_shuffle.permutation.model_free.moments import moment_pairs, solve
 from pm_shuffle.permutation.model_free.partners import Partners
 from tests.permutation.models import QUIET, displace
 from tests.permutation.reference import all_pairings
@@ -64,6 +64,23 @@ def test_a_few_partners_of_a_large_block_keep_both_margins():
     analysis = analysis_of(lambda: pms.HammingPermutation("p", 101, mismatch_rate=0.3), x, x)
     matrix = weight_matrix(analysis, 3)
     np.testing.assert_allclose([matrix.sum(axis=0), matrix.sum(axis=1)], 1, atol=1e-9)
+
+
+def test_the_slopes_are_solved_for_where_the_variance_comes_out_negative():
+    x = np.random.default_rng(0).normal(size=50)
+    y = 2 * x + 0.1 * np.sin(
+        9 * x
+    )  # clean, so that taking wrong links off leaves less than nothing
+    with pm.Model() as model:
+        perm = pms.HammingPermutation("p", 50, mismatch_rate=0.1)
+        pm.Normal("y", (pm.Flat("slope") * x)[perm], pm.HalfFlat("sigma"), observed=y)
+    compiled = compile_model(model, "FAST_COMPILE")
+    analysis = Analysis(compiled, compiled.initial_point(0))
+    pairs = moment_pairs(Partners(analysis, 50, np.random.default_rng(0)), np.full(50, 0.1))
+    found = solve(analysis, pairs, analysis.as_linked, np.zeros(2))
+    slope = (pairs.weights * y * x[pairs.columns]).sum() / (x @ x)
+    assert found.stepped.shape == (2, 1)
+    assert analysis.point(found.place)["slope"] == pytest.approx(slope, abs=1e-3)
 
 
 @pytest.mark.parametrize("rate", [0, 0.3])

@@ -131,6 +131,7 @@ def test_the_tail_rule_bounds_the_tail():
     assert 0 < law[10:].sum() < 0.05
 
 
+@pytest.mark.slow
 def test_approximate_draws_agree_with_exact_ones():
     """A soft Hamming table of 40 rows has no exact route, but its law is known."""
     table = pms.Permutation.dist(sparse.eye_array(40), gamma=3.0, outside=0)

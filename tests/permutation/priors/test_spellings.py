@@ -71,5 +71,7 @@ def test_a_model_in_pymc_dims_is_the_same_model():
     for name, error in plain.standard_errors.items():
         if name in found.params:
             assert found.params[name] == pytest.approx(plain.params[name], abs=0.5 * error)
+    adjusted = pms.adjust(model, random_seed=1, progressbar=False)
+    assert abs(adjusted.params["slope"] - plain.params["slope"]) < adjusted.standard_errors["slope"]
     slopes = trace["posterior"]["slope"]
     assert abs(slopes.mean() - plain.params["slope"]) < slopes.std()
