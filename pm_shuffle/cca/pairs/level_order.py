@@ -83,7 +83,11 @@ def _falls(counts: np.ndarray, squares: np.ndarray, kept: np.ndarray) -> np.ndar
 
     The tables' axes are an item, another item, and their levels.
     """
-    corr = _correlations(counts * kept[:, None, :, None])
+    among = counts * kept[:, None, :, None]
+    corr = _correlations(among)
+    # Among few levels, chance can turn a correlation round, and the whole item with it.
+    unsure = corr**2 * among.sum(axis=(2, 3)) < _ERRORS**2
+    corr[unsure & (corr * _correlations(counts) < 0)] = 0
     size = counts.sum(axis=3)
     standing = _ratio(np.einsum("abkm,abm->abk", counts, _standard_codes(counts.sum(axis=2))), size)
     effective = _ratio(size**2, squares.sum(axis=3))

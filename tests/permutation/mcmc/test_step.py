@@ -127,7 +127,7 @@ def first_draws(model, step, **options):
     return pm.sample(1, tune=1, step=step, **options)["warmup_posterior"]["slope"].values[:, 0]
 
 
-@pytest.mark.filterwarnings("ignore:More chains")
+@pytest.mark.filterwarnings("ignore:More chains", "ignore:Found chain dimension")
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_chains_start_apart_unless_values_are_given(line, by_hand):
     model, posterior = line["model"], line["trace"]["posterior"]["slope"]
