@@ -103,7 +103,8 @@ if __name__ == "__main__":  # on macOS and Windows, each chain imports this file
 
     # %% [markdown]
     # Wages have heavier tails than a normal law. The exact posterior reads unusual wages as wrong
-    # links, drops them, and makes the slopes too steep. Report the slopes of `adjust`.
+    # links, drops them, and makes the slopes too steep, though by too little for `diagnose` to be
+    # sure. `adjust` comes nearer, and its intervals hold the right file's slopes. Report those.
     #
     # The posterior still ranks the links usefully, for a clerk who can check only a few.
 
