@@ -4,14 +4,10 @@ One at a time, a proposal waits for memory and for branches that no processor ca
 takes several times as long as its likelihood. In a batch those waits overlap.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from pm_shuffle.backend.compat import cgutils
 from pm_shuffle.permutation.core.kernels import inline
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 
@@ -33,40 +29,11 @@ def new_batch() -> Batch:
     return Batch(*(np.zeros(2 * BATCH, kind) for kind in kinds))
 
 
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        builder.call(function, [pointer, word(0), word(3), word(1)])  # data, to read and keep
-        return context.get_dummy_value()
-
-    return types.void(types.int64), generate
-
-
 @inline
-def prefetch(array: np.ndarray, index: int) -> None:
-    _prefetch(np.int64(array.ctypes.data) + index * array.strides[0])
-
-
-@inline
-def add_swap(
-    batch: Batch,
-    likelihood: Likelihood,
-    t: int,
-    row: int,
-    column: int,
-    other: int,
-    other_column: int,
-) -> None:
+def add_swap(batch: Batch, t: int, row: int, column: int, other: int, other_column: int) -> None:
     """`row` and `other` would trade the columns that they hold."""
     batch.rows[2 * t], batch.columns[2 * t] = row, other_column
     batch.rows[2 * t + 1], batch.columns[2 * t + 1] = other, column
-    for k in range(2 * t, 2 * t + 2):
-        prefetch(likelihood.rows, batch.rows[k])
-        prefetch(likelihood.columns, batch.columns[k])
 
 
 @inline

@@ -21,7 +21,7 @@ from pm_shuffle.permutation.core.kernels import (
 )
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.core.scores import Scores
-from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, prefetch, score_swaps
+from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, score_swaps
 from pm_shuffle.permutation.moves.exchange import exchange
 from pm_shuffle.permutation.moves.state import State
 
@@ -74,12 +74,7 @@ def _screen(
         row = np.uint32(rows[t])
         holder = state.holder[row]
         other = np.uint32(holder + (-np.int64(holder == row) & (batch.notes[2 * t + 1] - holder)))
-        batch.rows[2 * t + 1] = other
-        prefetch(state.pairing, other)
-        prefetch(state.density, other)
-    for t in range(len(rows)):
-        row, other = np.uint32(rows[t]), batch.rows[2 * t + 1]
-        add_swap(batch, likelihood, t, row, state.pairing[row], other, state.pairing[other])
+        add_swap(batch, t, row, state.pairing[row], other, state.pairing[other])
     score_swaps(batch, likelihood, len(rows))
     log_choices = math.log(choices)
     for t in range(len(rows)):

@@ -23,11 +23,9 @@ from pm_shuffle.permutation.core.kernels import (
 )
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores, candidates
-from pm_shuffle.permutation.moves.batch import prefetch
 from pm_shuffle.permutation.moves.state import FREE, State
 
 _LEAST_CAP = 8
-_AHEAD = 8  # candidates whose holders are fetched while a row chooses
 
 
 class Scratch(NamedTuple):
@@ -143,8 +141,6 @@ def loops(
             work += 1
             if len(choices):
                 first, count = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
-                for t in range(np.uint64(first), np.uint64(first + min(count, _AHEAD))):
-                    prefetch(state.holder, scores.indices[t])
                 left, pick = uniform(state.stream) * choices[first + count - 1], 0
                 if not left > 0:
                     break

@@ -157,9 +157,7 @@ def neighbour_swaps(
             for t in range(count):
                 first, second = couples[2 * t], couples[2 * t + 1]
                 row, other = line.holders[first], line.holders[second]
-                add_swap(
-                    batch, likelihood, t, row, line.columns[first], other, line.columns[second]
-                )
+                add_swap(batch, t, row, line.columns[first], other, line.columns[second])
             score_swaps(batch, likelihood, count)
             fill_uniforms(state.stream, batch.uniforms, count)
             _settle(state, scores, gamma, among, line, couples, batch)
