@@ -16,6 +16,7 @@ from pm_shuffle.permutation.model import optimise
 
 _STEP_PER_ROW = 0.15  # the longest probe, in standard deviations of one row's information
 _FEW, _WALK = 5, 3000  # directions, and sweeps
+_FOLDS = 5
 _LEAST_OBSERVED = 0.02  # share of the information, when taking a step
 
 
@@ -36,6 +37,8 @@ class Information(NamedTuple):
     floor: float  # smaller values of `observed` may be noise, and would give wild steps
     unprobed: np.ndarray  # columns: the directions that rest on Louis's identity
     missing: np.ndarray  # the variance of the gradients along those
+    held_out: np.ndarray  # the same, in draws that did not choose the directions
+    draws: int
     is_peak: bool  # of the complete-data objective
 
     def newton(self, gradients: np.ndarray) -> np.ndarray:
@@ -46,14 +49,17 @@ class Information(NamedTuple):
         """As a share of the reach."""
         return float(abs(optimise.coordinates(self.basis, first - second) / self.reach).max())
 
-    def covariance(self, deviations: np.ndarray) -> np.ndarray:
-        """The inverse along the basis, given all the gradients so far. NaN if this is no maximum.
+    def covariance(self, later: np.ndarray) -> np.ndarray:
+        """The inverse along the basis, given later deviations too. NaN if this is no maximum.
 
-        The directions left unprobed are those that looked best, partly by chance. Without the
-        later draws, their standard errors would be too small.
+        The directions left unprobed are those that looked best, partly by chance. Judged by the
+        draws that chose them, their standard errors would be too small.
         """
-        along, turn = deviations @ self.unprobed, optimise.coordinates(self.basis, self.unprobed)
-        change = np.diag(self.missing) - along.T @ along / len(along)
+        along, turn = later @ self.unprobed, optimise.coordinates(self.basis, self.unprobed)
+        missing = (self.draws * np.diag(self.held_out) + along.T @ along) / (
+            self.draws + len(along)
+        )
+        change = np.diag(self.missing) - missing
         observed, directions = np.linalg.eigh(np.diag(self.observed) + turn @ change @ turn.T)
         axes = directions / np.sqrt(np.maximum(observed, 1e-3))
         is_maximum = self.is_peak and min(observed.min(), self.observed.min()) > 0
@@ -127,10 +133,18 @@ def measure(
         matrix[np.ix_(~left_alone, left_alone)] = matrix[np.ix_(left_alone, ~left_alone)].T
         floor = max(0.2 * precision * math.sqrt(len(probes)), _LEAST_OBSERVED)
     observed, directions = np.linalg.eigh(np.nan_to_num(matrix + matrix.T) / 2)
-    louis = basis[:, left_alone], missing[left_alone]
+    louis = basis[:, left_alone], missing[left_alone], _held_out(white)[left_alone], len(white)
     return Information(
         x, basis @ directions, observed, _reach(chain, observed), floor, *louis, is_peak
     )
+
+
+def _held_out(deviations: np.ndarray) -> np.ndarray:
+    """The variance along each principal axis, from the least, by cross-validation."""
+    total, squares = deviations.T @ deviations, np.zeros(deviations.shape[1])
+    for fold in np.array_split(deviations, _FOLDS):
+        squares += ((fold @ np.linalg.eigh(total - fold.T @ fold)[1]) ** 2).sum(axis=0)
+    return squares / len(deviations)
 
 
 def _from_probes(

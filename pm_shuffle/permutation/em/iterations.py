@@ -50,14 +50,15 @@ class _Estimate:
         self.axes = known.basis / self.unit
         self.variance = np.full(len(last), 1e12)  # of x, by Monte Carlo
         self.damping = 1.0
+        self.later = np.empty((0, len(last)))  # the gradients' deviations since, near there
 
     def by_parameter(self, variances: np.ndarray) -> float:
         """The largest of the parameters' variances, given those along the basis."""
         return float((self.axes**2 @ variances / (self.axes**2).sum(axis=1)).max())
 
-    def root(self, deviations: np.ndarray) -> np.ndarray:
+    def root(self) -> np.ndarray:
         """Of the covariance of x, with its Monte Carlo error. NaN if this is no maximum."""
-        covariance = self.known.covariance(deviations) + np.diag(self.variance / self.unit**2)
+        covariance = self.known.covariance(self.later) + np.diag(self.variance / self.unit**2)
         if not np.isfinite(covariance).all():
             return covariance * np.nan
         return self.known.basis @ np.linalg.cholesky(covariance)
@@ -143,15 +144,17 @@ def accelerated(chain: Chain, x: np.ndarray, tolerance: float | None) -> Iterato
         if estimate:
             batches = [each for each in batches if estimate.known.distance(each[0], x) < _NEAR]
         batches.append((x, information.deviations_of(gradients)))
-        pooled = np.concatenate([each[1] for each in batches])
         if estimate is None or stale or estimate.known.distance(estimate.known.x, x) > _LOST:
+            pooled = np.concatenate([each[1] for each in batches])
             known = information.measure(chain, x, pooled, effort.precision, known)
             estimate = _Estimate(known, estimate.last if estimate else np.zeros(len(x)))
+        elif estimate.known.distance(estimate.known.x, x) < _NEAR:
+            estimate.later = np.vstack([estimate.later, batches[-1][1]])
         goal, known = effort.spend(len(gradients)), estimate.known
         step = estimate.step(chain.objective(), x, gradients, effort.precision, goal)
         x = x + estimate.last
 
-        error, root = estimate.by_parameter(estimate.variance) ** 0.5, estimate.root(pooled)
+        error, root = estimate.by_parameter(estimate.variance) ** 0.5, estimate.root()
         is_maximum = bool(np.isfinite(root).all())
         # Standard errors should come from near the estimate. Once is enough to get there.
         far = step.settled and not arrived and known.distance(known.x, x) > _NEAR

@@ -54,18 +54,26 @@ def test_estimates_and_errors_match_the_exact_likelihood(blocks, tolerance):
 
 @pytest.mark.slow
 def test_few_draws_of_a_large_file_do_not_shrink_the_standard_errors():
-    rng, n = np.random.default_rng(0), 20_000
-    X = rng.normal(size=(n, 8))
-    pairing = pm.draw(pms.HammingPermutation.dist(n, mismatch_rate=0.3), random_seed=rng)
-    y = X.sum(axis=1)[pairing] + rng.normal(size=n)
+    rng, n, orders = np.random.default_rng(0), 20_000, all_pairings(4)
+    X = rng.normal(size=(n // 4, 4, 8))
+    y = rng.permuted(X.sum(axis=2), axis=1) / 2 + rng.normal(size=(n // 4, 4))
     with pm.Model():
-        perm = pms.HammingPermutation("perm", n, mismatch_rate=0.3)
-        pm.Normal("y", (X @ pm.Flat("beta", shape=8))[perm], 1, observed=y)
-        trace = pm.sample(2000, tune=300, chains=1, var_names=["beta"], random_seed=1, **QUIET)
-        fits = [pms.mcem(random_seed=seed, progressbar=False) for seed in range(8)]
-    errors = np.mean([each.standard_errors["beta"] for each in fits])
-    # The ratio's Monte Carlo error is 1%, and the standard errors allow 2% for their own fit's.
-    assert 0.98 < errors / trace["posterior"]["beta"].values[0].std(axis=0).mean() < 1.05
+        perm = pms.BlockPermutation("perm", np.arange(n) // 4)
+        mean = X.reshape(n, 8) @ pm.Flat("beta", shape=8)
+        pm.Normal("y", mean[perm], 1, observed=y.ravel())
+        fits = [pms.mcem(random_seed=seed, progressbar=False) for seed in range(20)]
+    # The exact information, by Louis's identity over each block's 24 orders.
+    residuals = y[:, None] - (X @ fits[0].params["beta"])[:, orders]
+    chances = special.softmax(-(residuals**2).sum(axis=2) / 2, axis=1)[..., None]
+    gradients = np.einsum("bor,bork->bok", residuals, X[:, orders])
+    spread = np.sqrt(chances) * (gradients - (chances * gradients).sum(axis=1, keepdims=True))
+    information = np.einsum("brk,brl->kl", X, X) - np.einsum("bok,bol->kl", spread, spread)
+    exact = np.sqrt(np.diag(np.linalg.inv(information))).mean()
+    ratios = [  # a fit's errors also allow for its own Monte Carlo error
+        x.standard_errors["beta"].mean() / np.hypot(1, x.history["monte_carlo_error"].iloc[-1])
+        for x in fits
+    ] / exact
+    assert abs(ratios.mean() - 1) < 4 * ratios.std(ddof=1) / np.sqrt(20) < 0.03
 
 
 def test_a_matching_is_fitted_to_its_exact_maximum():
