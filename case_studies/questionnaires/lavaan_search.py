@@ -1,7 +1,8 @@
 """The peer: lavaan's WLSMV fit, then a forward search by modification indices.
 
-The search adds the residual covariance with the largest index while that passes a Bonferroni
-threshold of 5%, and reuses the sample statistics. It needs Rscript and the lavaan package.
+The search adds the parameter with the largest index while that passes a Bonferroni threshold of
+5%, or for a given number of steps, and reuses the sample statistics. It passes over an addition
+with which the fit does not converge. It needs Rscript and the lavaan package.
 """
 
 import subprocess
@@ -15,52 +16,86 @@ SCRIPT = """
 suppressMessages(library(lavaan))
 answers <- read.csv("answers.csv")
 model <- readLines("model.txt")
+steps <- as.numeric(commandArgs(TRUE)[1])
+kinds <- commandArgs(TRUE)[-1]
+items <- names(answers)
 start <- proc.time()
 first <- fit <- cfa(model, answers, ordered = TRUE, estimator = "WLSMV", std.lv = TRUE)
-threshold <- qchisq(1 - 0.05 / choose(ncol(answers), 2), 1)
-edges <- character()
-repeat {
-  indices <- try(modindices(fit, op = "~~", sort. = TRUE), silent = TRUE)
+tests <- choose(length(items), 2) + ("=~" %in% kinds) * length(items) * (length(model) - 1)
+threshold <- if (is.finite(steps)) 0 else qchisq(1 - 0.05 / tests, 1)
+added <- character()
+record <- function() {
+  implied <- fitted(fit)$cov[items, items]
+  valid <- suppressWarnings(lavInspect(fit, "post.check"))
+  cat(as.integer(valid), implied[lower.tri(implied)], "\\n", file = "path.txt", append = TRUE)
+}
+record()
+while (length(added) < steps) {
+  indices <- try(modindices(fit, op = kinds, sort. = TRUE), silent = TRUE)
   if (inherits(indices, "try-error")) break
-  indices <- subset(indices, lhs != rhs & lhs %in% names(answers))
-  if (!isTRUE(indices$mi[1] > threshold)) break
-  edge <- paste(indices$lhs[1], "~~", indices$rhs[1])
-  larger <- cfa(c(model, edges, edge), slotData = first@Data, slotSampleStats = first@SampleStats,
-                ordered = names(answers), estimator = "WLSMV", std.lv = TRUE,
-                se = "none", test = "standard", start = fit, baseline = FALSE)
-  if (!lavInspect(larger, "converged")) break
+  indices <- head(subset(indices, lhs != rhs & rhs %in% items & mi > threshold), 5)
+  larger <- NULL
+  for (line in paste(indices$lhs, indices$op, indices$rhs)) {
+    trial <- cfa(c(model, added, line), slotData = first@Data, slotSampleStats = first@SampleStats,
+                 ordered = items, estimator = "WLSMV", std.lv = TRUE,
+                 se = "none", test = "standard", start = fit, baseline = FALSE)
+    if (lavInspect(trial, "converged")) { larger <- trial; break }
+  }
+  if (is.null(larger)) break
   fit <- larger
-  edges <- c(edges, edge)
+  added <- c(added, line)
+  record()
 }
 seconds <- sum((proc.time() - start)[1:2])
 status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status")
 peak <- grep("VmHWM", status, value = TRUE)
 cat(seconds, c(as.numeric(gsub("[^0-9]", "", peak)) / 1024, NaN)[1], "\\n")
-cat(rowSums(lavInspect(fit, "est")$lambda)[names(answers)], "\\n")
-writeLines(edges)
+cat(rowSums(lavInspect(fit, "est")$lambda)[items], "\\n")
+cat(lavInspect(fit, "est")$psi, "\\n")
+writeLines(added)
 """
 
 
 @dataclass(frozen=True)
 class PeerResult:
+    """``implied`` has the pairs' correlations after each step, and ``valid`` a flag for each."""
+
     edges: list
+    cross_loadings: list
     slope: np.ndarray
+    corr: np.ndarray
+    implied: np.ndarray
+    valid: np.ndarray
     seconds: float
     megabytes: float
 
 
-def lavaan_search(answers, factors):
+def run_r(script, folder, *arguments):
+    """Run an R script in a folder, and return what it prints."""
+    Path(folder, "script.R").write_text(script)
+    command = ["Rscript", "script.R", *map(str, arguments)]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if run.returncode:
+        raise RuntimeError(f"R failed: {run.stderr}")
+    return run.stdout
+
+
+def lavaan_search(answers, factors, cross_loadings=False, steps=np.inf):
     """Run the search on a table of answers. The time is R's CPU time after reading the file."""
     model = [f"{factor} =~ {' + '.join(items)}\n" for factor, items in factors.items()]
     with tempfile.TemporaryDirectory() as folder:
         answers.to_csv(Path(folder, "answers.csv"), index=False)
         Path(folder, "model.txt").write_text("".join(model))
-        Path(folder, "search.R").write_text(SCRIPT)
-        run = subprocess.run(["Rscript", "search.R"], cwd=folder, capture_output=True, text=True)
-    if run.returncode:
-        raise RuntimeError(f"lavaan failed: {run.stderr}")
-    cost, loadings, *edges = run.stdout.splitlines()
-    pairs = [tuple(edge.split(" ~~ ")) for edge in edges]
+        printed = run_r(SCRIPT, folder, steps, "~~", *["=~"] * cross_loadings)
+        path = np.loadtxt(Path(folder, "path.txt"), ndmin=2)
+    cost, loadings, corr, *added = printed.splitlines()
+    found = (
+        [tuple(line.split(kind)) for line in added if kind in line] for kind in (" ~~ ", " =~ ")
+    )
     # A loading of 1 or more is an invalid model, which has no slope. Count it as 0.99.
     loading = np.clip(np.array(loadings.split(), float), -0.99, 0.99)
-    return PeerResult(pairs, loading / np.sqrt(1 - loading**2), *map(float, cost.split()))
+    estimates = (
+        loading / np.sqrt(1 - loading**2),
+        np.array(corr.split(), float).reshape(len(factors), -1),
+    )
+    return PeerResult(*found, *estimates, path[:, 1:], path[:, 0] == 1, *map(float, cost.split()))

@@ -1,7 +1,7 @@
 """Questionnaires: the structured canonical correlation model."""
 
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.learn import learn_structure
+from pm_shuffle.cca.learn import fit_structure, learn_structure
 from pm_shuffle.cca.models.pairwise import PairwiseCCA
 from pm_shuffle.cca.models.priors import correlation_prior, cutpoints_prior, residual_prior
 from pm_shuffle.cca.models.ready import cca_model
@@ -16,6 +16,7 @@ __all__ = [
     "cca_model",
     "correlation_prior",
     "cutpoints_prior",
+    "fit_structure",
     "learn_structure",
     "residual_prior",
 ]

@@ -1,7 +1,7 @@
 """The mixed graph of a questionnaire: factors, their items, and edges between items."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,8 @@ class ItemGraph:
     Parameters
     ----------
     factors : mapping
-        Each factor's name, and the names of its items. An item has one factor.
+        Each factor's name, and the names of its items. The first factor to list an item is its
+        *own*. Under any later one, the item has a *cross-loading*.
     edges : iterable of pairs, optional
         Items that share a cause beyond their factors.
     reversed : iterable, optional
@@ -29,22 +30,33 @@ class ItemGraph:
         margins of such an item stay in the user's coding.
     family : {"frank", "gaussian"}
         Whether the edges are Frank copulas, or correlations of normal residuals.
+    uncorrelated : iterable, optional
+        Factors that correlate with no other: wording, method, or those of a bifactor model.
+    cross_loadings : iterable of (factor, item), optional
+        More loadings, which leave each item's place and own factor as they are.
+    anchors : mapping, optional
+        For some factors, the item that a fit gives a positive loading.
+    levels, missing : mapping, optional
+        For some items, what fits and models of this graph take for these arguments by default.
 
     Attributes
     ----------
     item_factor : ndarray of int, shape (items,)
-        The position of each item's factor.
+        The position of each item's own factor.
+    loadings : ndarray of int, shape (2, items + cross-loadings)
+        The positions of each loading's item and factor. The items' own come first.
     edge_items : ndarray of int, shape (edges, 2)
         The positions of each edge's items.
     degree : ndarray of int, shape (items,)
         The number of edges at each item.
     is_reversed : ndarray of bool, shape (items,)
+    is_correlated : ndarray of bool, shape (factors,)
 
     Examples
     --------
-    >>> graph = ItemGraph({"manager": ["a", "b"], "leaving": ["c", "d"]}, edges=[("b", "c")])
-    >>> graph.coords["edge"]
-    ['b ~~ c']
+    >>> graph = ItemGraph({"manager": ["a", "b"], "leaving": ["c", "d", "a"]}, edges=[("b", "c")])
+    >>> graph.coords["edge"], graph.coords["cross_loading"]
+    (['b ~~ c'], ['leaving =~ a'])
     """
 
     def __init__(
@@ -54,35 +66,60 @@ class ItemGraph:
         reversed: Iterable[Any] = (),
         *,
         family: str | EdgeFamily = "frank",
+        uncorrelated: Iterable[Any] = (),
+        cross_loadings: Iterable[Iterable[Any]] = (),
+        anchors: Mapping[Any, Any] | None = None,
+        levels: Mapping[Any, Iterable[Any]] | None = None,
+        missing: Mapping[Any, Iterable[Any]] | None = None,
     ) -> None:
         if family not in list(FAMILIES) and not isinstance(family, EdgeFamily):
             raise ValueError(f"family must be one of {tuple(FAMILIES)}, not {family!r}.")
         self.edge_family = family if isinstance(family, EdgeFamily) else FAMILIES[family]
         self.family = self.edge_family.name
-        self._factors = _read_factors(factors)
-        position = {item: index for index, item in enumerate(self.items)}
-        self._edges = _read_edges(edges, position)
-        flipped = _names(reversed, "reversed")
-        for item in flipped:
-            if item not in position:
-                raise ValueError(f"reversed names {item!r}, which is in no factor.")
+        self._listed = _read_factors(factors)
+        own: dict[Any, Any] = {}
+        listed = [(factor, item) for factor, items in self._listed.items() for item in items]
+        again = [pair for pair in listed if own.setdefault(pair[1], pair[0]) != pair[0]]
+        if len(own) > MAX_ITEMS:
+            raise ValueError(f"factors lists {len(own)} items; the limit is {MAX_ITEMS}.")
+        self._items = tuple(own)
+        self._added = _read_cross_loadings(cross_loadings, self._listed, own)
+        self._crossed = (*again, *self._added)
+        _check_loadings(self.factors)
+        self._edges = _read_edges(edges, own)
+        flipped = _known(reversed, own, "reversed", "in no factor")
+        apart = _known(uncorrelated, self._listed, "uncorrelated", "no factor")
+        self.anchors = _read_anchors(anchors, self.factors)
+        self.levels = _read_codes(levels, own, "levels")
+        self.missing = _read_codes(missing, own, "missing")
 
-        sizes = [len(items) for items in self._factors.values()]
-        self.item_factor = np.repeat(np.arange(len(sizes)), sizes)
+        position, place = ({name: k for k, name in enumerate(x)} for x in (own, self._listed))
+        pairs = [*zip(own.values(), own, strict=True), *self._crossed]
+        self.loadings = np.array([(position[item], place[f]) for f, item in pairs]).T.copy()
+        self.item_factor = self.loadings[1, : len(own)].copy()
         ends = [position[item] for edge in self._edges for item in edge]
         self.edge_items = np.array(ends, dtype=np.int64).reshape(-1, 2)
         self.degree = np.bincount(self.edge_items.ravel(), minlength=len(position))
         self.is_reversed = np.array([item in flipped for item in position])
+        self.is_correlated = np.array([factor not in apart for factor in place])
 
     @property
     def factors(self) -> dict[Any, list[Any]]:
-        """Each factor's name, and the names of its items."""
-        return {factor: list(items) for factor, items in self._factors.items()}
+        """Each factor's name, and the names of all the items that load on it."""
+        factors = {factor: list(items) for factor, items in self._listed.items()}
+        for factor, item in self._added:
+            factors[factor].append(item)
+        return factors
 
     @property
     def items(self) -> list[Any]:
-        """The items' names, factor by factor."""
-        return [item for items in self._factors.values() for item in items]
+        """The items' names, in the order of their own factors."""
+        return list(self._items)
+
+    @property
+    def cross_loadings(self) -> list[tuple[Any, Any]]:
+        """The factor and the item of each loading but the items' own."""
+        return list(self._crossed)
 
     @property
     def edges(self) -> list[tuple[Any, Any]]:
@@ -95,35 +132,62 @@ class ItemGraph:
         return [item for item, flag in zip(self.items, self.is_reversed, strict=True) if flag]
 
     @property
+    def uncorrelated(self) -> list[Any]:
+        """The factors that correlate with no other."""
+        return [f for f, flag in zip(self._listed, self.is_correlated, strict=True) if not flag]
+
+    @property
     def coords(self) -> dict[str, list[Any]]:
-        """Coordinates for ``pm.Model``: item, factor, other_factor and edge."""
+        """Coordinates for ``pm.Model``: item, factor, other_factor, edge and cross_loading."""
         return {
             "item": self.items,
-            "factor": list(self._factors),
-            "other_factor": list(self._factors),
+            "factor": list(self._listed),
+            "other_factor": list(self._listed),
             "edge": [f"{first} ~~ {second}" for first, second in self._edges],
+            "cross_loading": [f"{factor} =~ {item}" for factor, item in self._crossed],
         }
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments that build this graph."""
+        return {
+            "factors": {factor: list(items) for factor, items in self._listed.items()},
+            "edges": self.edges,
+            "reversed": self.reversed,
+            "family": self.family,
+            "uncorrelated": self.uncorrelated,
+            "cross_loadings": list(self._added),
+            "anchors": self.anchors,
+            "levels": self.levels,
+            "missing": self.missing,
+        }
+
+    def replace(self, **changes: Any) -> "ItemGraph":
+        """Return a copy with some other arguments, such as ``edges=[]``."""
+        return ItemGraph(**self.arguments | {"family": self.edge_family} | changes)
 
     def with_family(self, family: str | EdgeFamily | None) -> "ItemGraph":
         """Return the same graph with another family of edges. None keeps its own."""
-        family = self.edge_family if family is None else family
-        return ItemGraph(self._factors, self._edges, self.reversed, family=family)
+        return self if family is None else self.replace(family=family)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(ItemGraph, family=self.family), (self._factors, self._edges, self.reversed)
+        return partial(ItemGraph, **self.arguments), ()
 
     def _key(self) -> tuple[Any, ...]:
-        return tuple(self._factors.items()), self._edges, tuple(self.reversed), self.family
+        names = self._items, tuple(self._listed), tuple(self.reversed), tuple(self.uncorrelated)
+        return *names, self.loadings.tobytes(), self._edges, self.family
 
     def __eq__(self, other: object) -> bool:
+        """Graphs are equal if they give answers the same law."""
         return isinstance(other, ItemGraph) and self._key() == other._key()
 
     def __hash__(self) -> int:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        options = f"edges={self.edges!r}, reversed={self.reversed!r}, family={self.family!r}"
-        return f"ItemGraph({self.factors!r}, {options})"
+        (_, factors), *rest = self.arguments.items()
+        options = ", ".join(f"{name}={value!r}" for name, value in rest if value)
+        return f"ItemGraph({factors!r}, {options})"
 
 
 def _names(names: Iterable[Any], argument: str) -> tuple[Any, ...]:
@@ -133,36 +197,62 @@ def _names(names: Iterable[Any], argument: str) -> tuple[Any, ...]:
     return tuple(name.item() if isinstance(name, np.generic) else name for name in names)
 
 
+def _known(names: Iterable[Any], known: Collection[Any], argument: str, what: str) -> tuple:
+    for name in (names := _names(names, argument)):
+        if name not in known:
+            raise ValueError(f"{argument} names {name!r}, which is {what}.")
+    return names
+
+
 def _read_factors(factors: Mapping[Any, Iterable[Any]]) -> dict[Any, tuple[Any, ...]]:
     if not isinstance(factors, Mapping) or not factors:
         raise ValueError("factors must map each factor's name to a list of its items' names.")
-    result = {factor: _names(items, f"Factor {factor!r}") for factor, items in factors.items()}
-    for factor, items in result.items():
-        if not items:
-            raise ValueError(f"Factor {factor!r} has no items.")
-    counts = Counter(item for items in result.values() for item in items)
-    if len(counts) > MAX_ITEMS:
-        raise ValueError(f"factors lists {len(counts)} items; the limit is {MAX_ITEMS}.")
-    for item, count in counts.items():
-        if count > 1:
-            owners = " and ".join(repr(factor) for factor in result if item in result[factor])
-            raise ValueError(
-                f"Item {item!r} is listed {count} times, under {owners}. An item has one factor."
-            )
+    return {factor: _names(items, f"Factor {factor!r}") for factor, items in factors.items()}
+
+
+def _read_cross_loadings(
+    pairs: Iterable[Iterable[Any]], factors: Collection[Any], items: Collection[Any]
+) -> tuple[tuple[Any, ...], ...]:
+    result = tuple(_names(pair, "Each of cross_loadings") for pair in pairs)
+    for pair in result:
+        if len(pair) != 2 or pair[0] not in factors or pair[1] not in items:
+            raise ValueError(f"The cross-loading {pair!r} must name a factor, and then an item.")
     return result
 
 
+def _check_loadings(factors: dict[Any, list[Any]]) -> None:
+    for factor, items in factors.items():
+        if not items:
+            raise ValueError(f"Factor {factor!r} has no items.")
+        [(item, count)] = Counter(items).most_common(1)
+        if count > 1:
+            raise ValueError(f"Item {item!r} is listed {count} times under {factor!r}.")
+
+
+def _read_anchors(anchors: Any, factors: dict[Any, list[Any]]) -> dict[Any, Any]:
+    if not isinstance(anchors, Mapping | None):
+        raise ValueError(f"anchors must map a factor's name to one of its items, not {anchors!r}.")
+    for factor in _known(anchors or (), factors, "anchors", "no factor"):
+        _known([anchors[factor]], factors[factor], "anchors", f"no item of {factor!r}")
+    return dict(anchors or {})
+
+
+def _read_codes(codes: Any, items: Collection[Any], argument: str) -> dict[Any, list[Any]]:
+    if not isinstance(codes, Mapping | None):
+        raise ValueError(f"A graph's {argument} must map items to lists, not {codes!r}.")
+    named = _known(codes or (), items, argument, "in no factor")
+    return {item: list(_names(codes[item], f"{argument}[{item!r}]")) for item in named}
+
+
 def _read_edges(
-    edges: Iterable[Iterable[Any]], position: Mapping[Any, int]
+    edges: Iterable[Iterable[Any]], items: Collection[Any]
 ) -> tuple[tuple[Any, Any], ...]:
     result: dict[frozenset[Any], tuple[Any, Any]] = {}
     for edge in edges:
         pair = _names(edge, "Each of edges")
         if len(pair) != 2 or pair[0] == pair[1]:
             raise ValueError(f"Edge {pair!r} must join two different items.")
-        for item in pair:
-            if item not in position:
-                raise ValueError(f"Edge {pair!r} names {item!r}, which is in no factor.")
+        _known(pair, items, f"Edge {pair!r}", "in no factor")
         if frozenset(pair) in result:
             raise ValueError(f"Edge {pair!r} is listed twice.")
         result[frozenset(pair)] = pair

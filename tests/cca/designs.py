@@ -38,7 +38,8 @@ def problem_of(answers, factors=FACTORS):
     graph = ItemGraph(factors, family="gaussian")
     statistics = PairStatistics.read(answers, graph)
     plain = fit_graph(statistics, graph)
-    return Problem(plain, np.inf, 0.1, np.random.default_rng(0), lambda text: None)
+    places = statistics.tables.testable, np.zeros(plain.model.pattern.shape, dtype=bool)
+    return Problem(plain, graph, *places, np.inf, 0, 0.1, np.random.default_rng(0), str)
 
 
 def edge_set(graph):

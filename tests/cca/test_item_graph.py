@@ -28,7 +28,7 @@ def test_the_family_travels_with_the_graph():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (({"f": ["a", "b"], "g": ["b"]},), "'b' is listed 2 times, under 'f' and 'g'"),
+        (({"f": ["a", "b", "b"]},), "'b' is listed 2 times under 'f'"),
         (({"f": "ab"},), "list of item names"),
         (({"f": []},), "'f' has no items"),
         (({"f": range(1001)},), "the limit is 1000"),

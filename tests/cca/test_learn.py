@@ -199,7 +199,8 @@ def test_real_answers_give_a_valid_identified_model(family):
     factors = {trait: [f"{trait}{index}" for index in range(1, 6)] for trait in "ACENO"}
     fit = learn_structure(data, factors, family=family)
     assert fit.edges["probability"]["N1 ~~ N2"] > 0.9
-    assert 10 < len(fit.edges) < 75 and fit.edges["effect"].abs().min() >= 0.1
+    assert 10 < len(fit.edges) + len(fit.cross_loadings) < 75 and fit.converged
+    assert fit.edges["effect"].abs().min() >= 0.1
     assert not unidentified_edges(problem_of(data, factors).plain.model.statistics, fit.graph)
     assert np.linalg.eigvalsh(fit.corr)[0] > 0
     if family == "gaussian":

@@ -11,7 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from pm_shuffle.backend.frames import to_pandas
-from pm_shuffle.cca.data.encoding import NO_ANSWER, Encoding, check_blanked_level, infer_encoding
+from pm_shuffle.cca.data.encoding import (
+    NO_ANSWER,
+    Declared,
+    Encoding,
+    check_blanked_level,
+    infer_encoding,
+)
+from pm_shuffle.cca.item_graph import ItemGraph
 
 # Takes codes, each row's total weight, and the total of its respondents' squared weights.
 Summand = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -87,6 +94,28 @@ def read_answers(
         )
     sampling = _read_weights(sampling_weights, table, codes, "sampling_weights")
     return Answers(codes, encoding, table.index, frequency * sampling, frequency * sampling**2)
+
+
+def declared_codes(
+    data: Any, graph: ItemGraph, levels: Declared, missing: Declared
+) -> dict[str, Declared]:
+    """Return the arguments ``levels`` and ``missing``, filled in with what the graph carries."""
+    # An array of numbers holds codes in place of levels that are words.
+    words = all(isinstance(level, str) for scale in graph.levels.values() for level in scale)
+    is_coded = (
+        graph.levels
+        and words
+        and isinstance(data, np.ndarray | list)
+        and np.asarray(data).dtype.kind in "iufb"
+    )
+
+    def filled(own: dict[Any, Any], given: Declared) -> Declared:
+        if not own or not isinstance(given, Mapping | None):
+            return given
+        return own | dict(given or {})
+
+    own_levels = {} if is_coded else graph.levels
+    return {"levels": filled(own_levels, levels), "missing": filled(graph.missing, missing)}
 
 
 def _as_table(data: Any, items: Sequence[Any]) -> tuple[pd.DataFrame, bool]:

@@ -72,6 +72,13 @@ class Encoding:
         """The number of levels of each item."""
         return np.array([len(levels) for levels in self.levels.values()])
 
+    def declarations(self) -> dict[str, dict[Any, list[Any]]]:
+        """Return the ``levels`` and ``missing`` that the user gave, item by item."""
+        return {
+            "levels": {item: self.levels[item] for item in self.declared},
+            "missing": {item: values for item, values in self.missing.items() if values},
+        }
+
     def as_codes(self) -> "Encoding | None":
         """Return the encoding of an array of codes, unless codes could be mistaken for levels."""
         codes = {item: list(range(len(scale))) for item, scale in self.levels.items()}

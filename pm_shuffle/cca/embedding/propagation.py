@@ -19,7 +19,7 @@ _TOLERANCE = 0.003
 @jit(fastmath={"contract"})
 def propagate(
     codes: np.ndarray,
-    item_factor: np.ndarray,
+    loadings: np.ndarray,
     residual_place: np.ndarray,
     prior: np.ndarray,
     slope: np.ndarray,
@@ -30,23 +30,38 @@ def propagate(
     ``prior`` is the state's covariance. ``residual_place`` is the place in the state of each
     item's residual, or −1.
     """
-    n_factors, size = item_factor[-1] + 1, len(prior)
+    n_factors, size = loadings[1].max() + 1, len(prior)
     means = np.empty((len(codes), n_factors))
     covariances = np.empty((len(codes), n_factors, n_factors))
-    along = np.empty(size)
+    along, n_items = np.empty(size), len(cutpoints)
+    # Each item's loadings, as a range in `order`.
+    order, ends = np.empty(len(slope), dtype=np.int64), np.zeros(n_items + 1, dtype=np.int64)
+    for item in range(n_items):
+        ends[item + 1] = ends[item]
+        for at in range(len(slope)):
+            if loadings[0, at] == item:
+                order[ends[item + 1]] = at
+                ends[item + 1] += 1
     for row in range(len(codes)):
-        mean, covariance, sites = np.zeros(size), prior.copy(), np.zeros((len(slope), 2))
+        mean, covariance, sites = np.zeros(size), prior.copy(), np.zeros((n_items, 2))
         for _ in range(_MAX_SWEEPS):
             means[row] = mean[:n_factors]
-            for item in range(len(slope)):
+            for item in range(n_items):
                 if codes[row, item] < 0:
                     continue
-                factor, place = item_factor[item], residual_place[item]
+                place = residual_place[item]
                 own = 1.0 if place >= 0 else 0.0
+                centre = own * mean[place]
                 for k in range(size):
-                    along[k] = slope[item] * covariance[factor, k] + own * covariance[place, k]
-                centre = slope[item] * mean[factor] + own * mean[place]
-                variance = slope[item] * along[factor] + own * along[place]
+                    along[k] = own * covariance[place, k]
+                for at in range(ends[item], ends[item + 1]):
+                    weight, factor = slope[order[at]], loadings[1, order[at]]
+                    centre += weight * mean[factor]
+                    for k in range(size):
+                        along[k] += weight * covariance[factor, k]
+                variance = own * along[place]
+                for at in range(ends[item], ends[item + 1]):
+                    variance += slope[order[at]] * along[loadings[1, order[at]]]
                 bounds = answer_bounds(cutpoints, item, codes[row, item])
                 shift, shrink = _update_site(sites, item, centre, variance, 1 - own, bounds)
                 for k in range(size):

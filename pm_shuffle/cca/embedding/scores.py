@@ -41,7 +41,8 @@ def factor_scores(
 
     "exact" gives the moments of the posterior under the full likelihood. "composite" gives the
     maximum of Silva's pairwise objective, and its root mean square distance from the factors.
-    "auto" is "exact" unless the graph is too wide.
+    "auto" is "exact" or, if the graph is too wide, "normal": the posterior under normal residuals
+    that have the edges' correlations.
     """
     method = _choose_method(graph, method)
     parameters = Parameters._make(np.array(each, dtype=float, order="C") for each in parameters)
@@ -50,18 +51,21 @@ def factor_scores(
     # A copula's residuals are not jointly normal, but normal ones of their correlations are near.
     residual = np.array(list(map(residual_correlation, *links[:, 2:4].T, dependence)), dtype=float)
     residual *= links[:, 4] * links[:, 5]
-    joined, residuals = graph.degree > 0, correlation_matrix(len(slope), graph.edge_items, residual)
+    joined, residuals = (
+        graph.degree > 0,
+        correlation_matrix(len(cutpoints), graph.edge_items, residual),
+    )
     prior = block_diag(corr, residuals[np.ix_(joined, joined)])
     place = np.where(joined, len(corr) + np.cumsum(joined) - 1, -1)
     log_posterior = partial(_log_posterior, graph, parameters)
 
     def score(chunk: np.ndarray) -> np.ndarray:
-        mean, covariance = propagate(chunk, graph.item_factor, place, prior, slope, cutpoints)
+        mean, covariance = propagate(chunk, graph.loadings, place, prior, slope, cutpoints)
         variance = np.einsum("nkk->nk", covariance)
         if method == "composite":
             mode = composite_modes(chunk, graph.item_factor, links, parameters)
             mean, variance = mode, variance + (mode - mean) ** 2
-        elif not graph.edges or graph.edge_family.is_copula:
+        elif method == "exact" and (not graph.edges or graph.edge_family.is_copula):
             root = np.linalg.cholesky(covariance)
             if graph.edges:
                 _fit_normal(log_posterior, chunk, mean, root)
@@ -79,13 +83,15 @@ def factor_scores(
 def _choose_method(graph: ItemGraph, method: str) -> str:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
+    if method == "composite" and graph.cross_loadings:
+        raise ValueError("Composite scores need one factor an item. Use method='auto'.")
     if method != "composite" and graph.edge_family.is_copula:
         try:
             plan_circuit(graph)
         except GraphTooWideError as error:
             if method == "exact":
-                raise ValueError(f"{error} For scores, use method='composite'.") from None
-            return "composite"
+                raise ValueError(f"{error} For scores, use method='auto'.") from None
+            return "normal"
     return "exact" if method == "auto" else method
 
 

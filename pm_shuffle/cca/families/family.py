@@ -1,7 +1,7 @@
 """The families of edges. Each holds its kernel, its bounds, its priors and its start."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,5 @@ GAUSSIAN = EdgeFamily(
     prior=2.0,
     start=1.0,
 )
-# Correlations that need not be valid together. They measure an edge whatever its true family.
-FREE = replace(GAUSSIAN, name="free", penalty=lambda _, rho: bounded_penalty(rho))
 
 FAMILIES = {family.name: family for family in (FRANK, GAUSSIAN)}

@@ -8,8 +8,8 @@ from pm_shuffle.cca.families.correlation import correlation_matrix, log_determin
 Expansion = tuple[float, np.ndarray, np.ndarray]
 
 
-def bounded_penalty(values: np.ndarray, bound: float = 1.0, scale: float = 3.0) -> Expansion | None:
-    """Expand Σ x² / (2 scale² (1 − (x / bound)²)): for loadings, a normal prior on the slopes."""
+def bounded_penalty(values: np.ndarray, bound: float, scale: float) -> Expansion | None:
+    """Expand Σ x² / (2 scale² (1 − (x / bound)²)): near zero, a normal prior."""
     room = 1 - (values / bound) ** 2
     if not (room > 0).all():
         return None

@@ -6,14 +6,15 @@ import numpy as np
 
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.probit import predict
 
 
 @jit
-def predictors(latent: np.ndarray, slope: np.ndarray, item_factor: np.ndarray) -> np.ndarray:
-    """Return slope × factor for each row and item."""
-    result = np.empty((len(latent), len(item_factor)))
-    for row, item in np.ndindex(result.shape):
-        result[row, item] = slope[item] * latent[row, item_factor[item]]
+def predictors(latent: np.ndarray, slope: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """Return the sum of slope × factor for each row and item."""
+    result = np.empty((len(latent), loadings[0].max() + 1))
+    for row in range(len(latent)):
+        predict(loadings, slope, latent, row, result[row])
     return result
 
 
@@ -23,7 +24,7 @@ def draw_answers(
     """Draw a row of codes for each row of ``latent``, given slope, cutpoints and dependence."""
     latent, slope, *rest = (np.array(each, float, order="C") for each in (latent, *parameters))
     predictor, structure = (
-        predictors(latent, slope, graph.item_factor),
+        predictors(latent, slope, graph.loadings),
         (graph.edge_items, graph.is_reversed),
     )
     return graph.edge_family.draw(rng, predictor, *rest, *structure).astype(np.int8)

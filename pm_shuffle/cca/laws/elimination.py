@@ -35,7 +35,7 @@ class Circuit(NamedTuple):
     and the last row gives their totals. The last slot is the result.
     """
 
-    item_factor: np.ndarray
+    loadings: np.ndarray
     edge_items: np.ndarray
     degree: np.ndarray
     is_reversed: np.ndarray
@@ -91,7 +91,7 @@ def plan_circuit(graph: ItemGraph) -> Circuit:
     one: _Message = ([], np.array(0))
     planner.join_all([one, one, *messages])
 
-    structure = graph.item_factor, graph.edge_items, graph.degree, graph.is_reversed
+    structure = graph.loadings, graph.edge_items, graph.degree, graph.is_reversed
     circuit = Circuit._make([*(array.copy() for array in structure), *planner.finish()])
     for array in circuit:
         # Compiled graphs hold these as constants; the same type here saves a compilation.

@@ -16,7 +16,7 @@ import numpy as np
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.families.frank_copula import frank_table
 from pm_shuffle.cca.laws.elimination import Circuit
-from pm_shuffle.cca.laws.probit import answer_bounds, normal_interval
+from pm_shuffle.cca.laws.probit import answer_bounds, normal_interval, predict
 
 # Columns of the work space that describes each item of one row. BY_ marks a derivative.
 _LOW, _HIGH, _RATIO, _MILLS_LOW, _MILLS_HIGH = range(5)
@@ -38,32 +38,32 @@ def exact_logp(
     The gradient is in ``latent``, ``slope``, ``cutpoints`` and ``dependence``. It is skipped
     if ``row_weights`` is empty.
     """
-    item_factor, edge_items, degree, is_reversed, products, stages = circuit
+    loadings, edge_items, degree, is_reversed, products, stages = circuit
     n_rows, n_items, n_edges = len(answers), len(degree), len(edge_items)
-    if not n_items == answers.shape[1] == len(slope) == len(cutpoints):
+    if not n_items == answers.shape[1] == len(cutpoints) or len(slope) != loadings.shape[1]:
         raise ValueError("The answers, slope and cutpoints need one entry for each item.")
-    if latent.shape != (n_rows, item_factor[-1] + 1):
+    if latent.shape != (n_rows, loadings[1].max() + 1):
         raise ValueError("latent needs a row for each row of answers, and a column a factor.")
     if len(dependence) != n_edges:
         raise ValueError("dependence needs one entry for each edge.")
 
     logp = np.empty(n_rows)
     by_latent = np.zeros((len(row_weights), latent.shape[1]))
-    by_slope, by_cutpoints = np.zeros(n_items), np.zeros(cutpoints.shape)
+    by_slope, by_cutpoints = np.zeros(len(slope)), np.zeros(cutpoints.shape)
     by_dependence = np.zeros(n_edges)
     work, by_table = np.zeros((n_items, 10)), np.zeros((4 * n_edges, 6))
     slots, by_slots = np.zeros(stages[-1, 1]), np.zeros(stages[-1, 1])
-    scales = np.ones(len(stages))
+    scales, predictor = np.ones(len(stages)), np.empty(n_items)
 
     for row in range(n_rows):
         total = 0.0
+        predict(loadings, slope, latent, row, predictor)
         for item in range(n_items):
             lower, upper = answer_bounds(cutpoints, item, answers[row, item])
             if not lower < upper:
                 total = -np.inf
                 break
-            predictor = slope[item] * latent[row, item_factor[item]]
-            lower, upper = lower - predictor, upper - predictor
+            lower, upper = lower - predictor[item], upper - predictor[item]
             if is_reversed[item]:
                 lower, upper = -upper, -lower
             total += _describe_item(lower, upper, degree[item], work, item)
@@ -83,14 +83,16 @@ def exact_logp(
             by_lower, by_upper = _item_gradient(work, item, degree[item], by_slots[1 + item])
             if is_reversed[item]:
                 by_lower, by_upper = -by_upper, -by_lower
-            code, factor = answers[row, item], item_factor[item]
+            code = answers[row, item]
             if code > 0:
                 by_cutpoints[item, code - 1] += weight * by_lower
             if 0 <= code < cutpoints.shape[1]:
                 by_cutpoints[item, code] += weight * by_upper
-            by_predictor = -weight * (by_lower + by_upper)
-            by_latent[row, factor] += by_predictor * slope[item]
-            by_slope[item] += by_predictor * latent[row, factor]
+            predictor[item] = -weight * (by_lower + by_upper)  # from here on, the slope in it
+        for at in range(len(slope)):
+            by_predictor, factor = predictor[loadings[0, at]], loadings[1, at]
+            by_latent[row, factor] += by_predictor * slope[at]
+            by_slope[at] += by_predictor * latent[row, factor]
     return logp, by_latent, by_slope, by_cutpoints, by_dependence
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 
 class Parameters(NamedTuple):
-    """The factors' correlations, each item's slope and cutpoints, and each edge's parameter.
+    """The factors' correlations, each loading's slope, the cutpoints, and each edge's parameter.
 
+    Slopes are in the order of `ItemGraph.loadings`.
     Short rows of cutpoints end in ``inf``. A binary item's one cutpoint is minus its intercept.
     """
 

@@ -61,3 +61,14 @@ def answer_bounds(cutpoints: np.ndarray, item: int, code: int) -> tuple[float, f
         return np.inf, np.inf
     lower = cutpoints[item, code - 1] if code > 0 else -np.inf
     return lower, cutpoints[item, code] if 0 <= code < n_cutpoints else np.inf
+
+
+@jit(inline="always")
+def predict(
+    loadings: np.ndarray, slope: np.ndarray, latent: np.ndarray, row: int, predictor: np.ndarray
+) -> None:
+    """Fill in each item's sum of slope × factor for one row."""
+    for item in range(len(predictor)):
+        predictor[item] = slope[item] * latent[row, loadings[1, item]]
+    for at in range(len(predictor), len(slope)):
+        predictor[loadings[0, at]] += slope[at] * latent[row, loadings[1, at]]

@@ -47,27 +47,30 @@ class AnswersRV(RandomVariable):
             rng, int(np.prod(rows)), source.reshape(-1, source.shape[-1]).copy()
         )
         shared = slope.ravel(), cutpoints.reshape(cutpoints.shape[-2:]), dependence.ravel()
-        _check_lengths(*shared, len(self.graph.degree), len(self.graph.edge_items))
-        return draw_answers(rng, self.graph, latent, *shared).reshape(*rows, len(shared[0]))
+        _check_lengths(*shared, self.graph.loadings, len(self.graph.edge_items))
+        return draw_answers(rng, self.graph, latent, *shared).reshape(*rows, len(shared[1]))
 
 
 @register_jitable
-def _check_lengths(slope: Any, cutpoints: Any, dependence: Any, n_items: int, n_edges: int) -> None:
-    if not len(slope) == len(cutpoints) == n_items or len(dependence) != n_edges:
+def _check_lengths(
+    slope: Any, cutpoints: Any, dependence: Any, loadings: Any, n_edges: int
+) -> None:
+    wanted = loadings.shape[1], loadings[0].max() + 1, n_edges
+    if (len(slope), len(cutpoints), len(dependence)) != wanted:
         raise ValueError("The parameters need one entry for each item, or for each edge.")
 
 
 @numba_core_rv_funcify.register(AnswersRV)
 def _compile_draw(op: AnswersRV, node: Any) -> tuple[Callable[..., np.ndarray], int]:
-    factor, edges, is_reversed = op.graph.item_factor, op.graph.edge_items, op.graph.is_reversed
+    loadings, edges, is_reversed = op.graph.loadings, op.graph.edge_items, op.graph.is_reversed
     draw_factors, draw_codes = op.draw_factors, op.graph.edge_family.draw
 
     @njit
     def draw(rng: Any, source: Any, slope: Any, cutpoints: Any, dependence: Any) -> np.ndarray:
-        _check_lengths(slope, cutpoints, dependence, len(factor), len(edges))
+        _check_lengths(slope, cutpoints, dependence, loadings, len(edges))
         latent = draw_factors(rng, 1, source.copy().reshape(-1, source.shape[-1]))
         rest = cutpoints.copy(), dependence.copy(), edges.copy(), is_reversed.copy()
-        return draw_codes(rng, predictors(latent, slope.copy(), factor.copy()), *rest)[0]
+        return draw_codes(rng, predictors(latent, slope.copy(), loadings.copy()), *rest)[0]
 
     return draw, int(source_key(type(op).__module__), 16)
 

@@ -122,9 +122,9 @@ def as_cutpoints(graph: ItemGraph, intercept: Any, cutpoints: Any) -> TensorVari
 
 
 def as_corr(graph: ItemGraph, corr: Any) -> TensorVariable:
-    """Return the factors' correlation matrix. One factor needs none."""
+    """Return the factors' correlation matrix. Uncorrelated factors need none."""
     factors = list(graph.factors)
-    if corr is None and len(factors) > 1:
+    if corr is None and graph.is_correlated.sum() > 1:
         raise ValueError(f"corr is needed for the graph's {len(factors)} factors.")
     # PyMC 6 gives a Cholesky factor here, which passes for a correlation matrix at the start.
     if isinstance(corr, TensorVariable) and corr.owner and isinstance(corr.owner.op, LKJCorrRV):
@@ -132,12 +132,15 @@ def as_corr(graph: ItemGraph, corr: Any) -> TensorVariable:
             "corr must be a correlation matrix, which pm.LKJCorr does not return. "
             "Use pm_shuffle.correlation_prior."
         )
-    corr = as_parameter(np.ones((1, 1)) if corr is None else corr, "corr", factors, factors)
+    corr = as_parameter(np.eye(len(factors)) if corr is None else corr, "corr", factors, factors)
     if isinstance(corr, Constant) and not is_correlation(corr.data):
         raise ValueError(
             f"corr must be symmetric and positive definite, with ones on its diagonal: {corr.data}."
         )
-    return corr
+    free = np.outer(graph.is_correlated, graph.is_correlated) | np.eye(len(factors), dtype=bool)
+    if isinstance(corr, Constant) and corr.data[~free].any():
+        raise ValueError(f"corr must be 0 for the uncorrelated factors {graph.uncorrelated}.")
+    return corr if free.all() or isinstance(corr, Constant) else corr * free
 
 
 def as_dependence(graph: ItemGraph, dependence: Any) -> TensorVariable:
@@ -156,12 +159,37 @@ def as_dependence(graph: ItemGraph, dependence: Any) -> TensorVariable:
     return tensor
 
 
+def as_slopes(graph: ItemGraph, slope: Any, cross_slope: Any) -> TensorVariable:
+    """Return a slope for each loading, from two vectors or from a matrix of items × factors."""
+    slope, crossed = labelled(slope), graph.coords["cross_loading"]
+    if np.ndim(slope) == 2 and cross_slope is None:
+        matrix = as_parameter(slope, "slope", graph.items, list(graph.factors))
+        if isinstance(matrix, Constant):
+            spare = matrix.data.copy()
+            spare[*graph.loadings] = 0
+            for item, factor in np.argwhere(spare)[:1]:
+                raise ValueError(
+                    f"slope is not 0 for {graph.items[item]!r} on {list(graph.factors)[factor]!r}, "
+                    "but the graph has no such loading."
+                )
+        return matrix[*graph.loadings]
+    if (cross_slope is None) == bool(crossed):
+        raise ValueError(
+            f"cross_slope needs an entry for each of the graph's cross-loadings, {crossed}."
+            + " learn_structure(max_cross_loadings=0) adds none." * bool(crossed)
+        )
+    own = as_parameter(slope, "slope", graph.items)
+    if not crossed:
+        return own
+    return pt.concatenate([own, as_parameter(cross_slope, "cross_slope", crossed)])
+
+
 def as_shared(
-    graph: ItemGraph, slope: Any, intercept: Any, cutpoints: Any, dependence: Any
+    graph: ItemGraph, slope: Any, cross_slope: Any, intercept: Any, cutpoints: Any, dependence: Any
 ) -> list[TensorVariable]:
-    """Return the slope, cutpoints and dependence, which all rows share."""
+    """Return the slopes, cutpoints and dependence, which all rows share."""
     cutpoints = as_cutpoints(graph, intercept, cutpoints)
-    return [as_parameter(slope, "slope", graph.items), cutpoints, as_dependence(graph, dependence)]
+    return [as_slopes(graph, slope, cross_slope), cutpoints, as_dependence(graph, dependence)]
 
 
 def scale_size(cutpoints: TensorVariable) -> int | None:

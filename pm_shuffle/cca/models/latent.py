@@ -68,10 +68,15 @@ def _smooth_correlation(graph: ItemGraph, dependence: TensorVariable) -> TensorV
     return pt.clip(curve, -bound, bound)
 
 
+def predictor_variance(slopes: TensorVariable, root: TensorVariable) -> TensorVariable:
+    """Return the variance of each item's predictor, from a matrix of items × factors."""
+    return pt.sqr((slopes[:, :, None] * root).sum(axis=1)).sum(axis=1)
+
+
 def latent_factors(
     fit: PairFit,
     root: TensorVariable,
-    slope: TensorVariable,
+    slopes: TensorVariable,
     cutpoints: TensorVariable,
     dependence: TensorVariable | None,
 ) -> TensorVariable:
@@ -86,13 +91,14 @@ def latent_factors(
     variance, answered = (mass * means**2).sum(axis=1), (codes >= 0).mean(axis=0)
 
     # The responses move with the thresholds, here to first order.
-    shrink, (item, level) = (1 + slope**2) ** -0.5, np.nonzero(np.isfinite(thresholds))
+    shrink = (1 + predictor_variance(slopes, root)) ** -0.5
+    item, level = np.nonzero(np.isfinite(thresholds))
     moved = cutpoints[item, level] * shrink[item] - thresholds[item, level]
     pull = (answered[:, None] * density[:, 1:-1] * np.diff(means))[item, level]
     shift = pt.zeros(len(means))[item].inc(pull * moved)
 
     # The guess takes the responses as linear in the factors, with normal errors that edges link.
-    loading = (slope * shrink)[:, None] * np.eye(len(graph.factors))[graph.item_factor]
+    loading = slopes * shrink[:, None]
     errors = pt.diag(1 / variance - 1 + shrink**2)
     if dependence is not None:
         first, second = graph.edge_items.T

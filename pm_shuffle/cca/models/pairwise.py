@@ -27,7 +27,7 @@ from pm_shuffle.cca.pairs.tables import PairTables
 class PairwiseCCARV(AnswersRV):
     __props__ = (*AnswersRV.__props__, "calibrated", "evidence")
     name = "pairwise_cca"
-    signature = "(f,f),(p),(p,k),(e)->(p)"
+    signature = "(f,f),(l),(p,k),(e)->(p)"
     _print_name = ("PairwiseCCA", "\\operatorname{PairwiseCCA}")
     draw_factors = staticmethod(draw_correlated)
 
@@ -94,6 +94,8 @@ class PairwiseCCA(Discrete):
         The factors' correlation matrix, not its Cholesky factor: see `correlation_prior`.
         One factor needs none.
     slope : tensor, shape (items,)
+        On each item's own factor. A matrix of items × factors gives the cross-loadings' too.
+    cross_slope : tensor, shape (cross-loadings,)
     intercept : tensor, shape (items,), optional
         For a questionnaire whose items are all binary.
     cutpoints : tensor, shape (items, K − 1), optional
@@ -180,6 +182,7 @@ class PairwiseCCA(Discrete):
         *,
         corr: Any = None,
         slope: Any,
+        cross_slope: Any = None,
         intercept: Any = None,
         cutpoints: Any = None,
         dependence: Any = None,
@@ -190,6 +193,6 @@ class PairwiseCCA(Discrete):
     ) -> TensorVariable:
         """Return the distribution without adding it to a model. ``size`` counts its rows."""
         graph = checks.as_graph(graph, family)
-        shared = checks.as_shared(graph, slope, intercept, cutpoints, dependence)
+        shared = checks.as_shared(graph, slope, cross_slope, intercept, cutpoints, dependence)
         props = {"graph": graph, "calibrated": calibrated, "evidence": evidence}
         return super().dist([checks.as_corr(graph, corr), *shared], props=props, **kwargs)

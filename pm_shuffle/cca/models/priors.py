@@ -22,7 +22,7 @@ def correlation_prior(name: str, graph: ItemGraph, eta: float = 2.0) -> TensorVa
     """Add the factors' correlation matrix to the model, with an LKJ prior.
 
     The free variable ``{name}_partial`` holds partial correlations, mapped to (0, 1), so that
-    every step of a sampler gives a valid matrix.
+    every step of a sampler gives a valid matrix. The graph's uncorrelated factors get zeros.
 
     Parameters
     ----------
@@ -37,11 +37,10 @@ def correlation_prior(name: str, graph: ItemGraph, eta: float = 2.0) -> TensorVa
     >>> with pm.Model(coords=graph.coords):
     ...     corr = correlation_prior("corr", graph)
     """
-    size = len(graph.factors)
-    if size == 1:
-        return pt.ones((1, 1))
-    shape = partial_shapes(size, eta)
-    root = correlation_root(pm.Beta(f"{name}_partial", shape, shape), size)
+    if graph.is_correlated.sum() < 2:
+        return pt.constant(np.eye(len(graph.factors)))
+    shape = partial_shapes(graph.is_correlated.sum(), eta)
+    root = correlation_root(pm.Beta(f"{name}_partial", shape, shape), graph)
     return record_correlation(name, graph, root)
 
 
@@ -52,9 +51,10 @@ def partial_shapes(size: int, eta: float) -> np.ndarray:
     return eta + (size - 2 - np.tril_indices(size, -1)[1]) / 2
 
 
-def correlation_root(shares: TensorVariable, size: int) -> TensorVariable:
+def correlation_root(shares: TensorVariable, graph: ItemGraph) -> TensorVariable:
     """Return the Cholesky factor for partial correlations that are mapped to (0, 1)."""
-    partial = pt.zeros((size, size))[np.tril_indices(size, -1)].set(2 * shares - 1)
+    size, free = len(graph.factors), np.outer(graph.is_correlated, graph.is_correlated)
+    partial = pt.zeros((size, size))[np.nonzero(np.tril(free, -1))].set(2 * shares - 1)
     used = pt.log1p(-(partial**2))
     return (partial + np.eye(size)) * pt.exp((pt.cumsum(used, axis=1) - used) / 2)
 
@@ -91,6 +91,7 @@ def cutpoints_prior(
     n_levels : int or sequence of int
         The number of levels of all items, or of each.
     slope : tensor, shape (items,)
+        On each item's own factor.
 
     Examples
     --------
@@ -104,7 +105,7 @@ def cutpoints_prior(
         raise ValueError(f"n_levels must be whole numbers from 2 to {MAX_CATEGORIES}: {n_levels}.")
     sizes = sizes.astype(int)
     shares = pm.Beta(f"{name}_share", 1, levels_above(sizes))
-    cutpoints = cutpoints_from_shares(shares, sizes, as_parameter(slope, "slope", graph.items))
+    cutpoints = cutpoints_from_shares(shares, sizes, as_parameter(slope, "slope", graph.items) ** 2)
     return record_cutpoints(name, graph, cutpoints, sizes)
 
 
@@ -114,13 +115,16 @@ def levels_above(sizes: np.ndarray) -> np.ndarray:
 
 
 def cutpoints_from_shares(
-    shares: TensorVariable, sizes: np.ndarray, slope: TensorVariable
+    shares: TensorVariable, sizes: np.ndarray, variance: TensorVariable
 ) -> TensorVariable:
-    """Return the cutpoints at which each level takes its share of the answers that are left."""
+    """Return the cutpoints at which each level takes its share of the answers that are left.
+
+    ``variance`` is that of each item's predictor.
+    """
     exists = np.arange(1, sizes.max()) < sizes[:, None]
     log_left = pt.zeros(exists.shape)[np.nonzero(exists)].set(pt.log1p(-shares))
     thresholds = np.sqrt(2) * pt.erfcinv(2 * pt.exp(pt.cumsum(log_left, axis=1)))
-    return pt.where(exists, thresholds * pt.sqrt(1 + slope**2)[:, None], np.inf)
+    return pt.where(exists, thresholds * pt.sqrt(1 + variance)[:, None], np.inf)
 
 
 def level_shares(thresholds: np.ndarray) -> np.ndarray:

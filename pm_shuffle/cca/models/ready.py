@@ -13,8 +13,8 @@ from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.families.correlation import correlation_matrix
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.models import priors
-from pm_shuffle.cca.models.checks import as_cutpoints, as_graph
-from pm_shuffle.cca.models.latent import latent_factors
+from pm_shuffle.cca.models.checks import as_cutpoints, as_graph, as_slopes
+from pm_shuffle.cca.models.latent import latent_factors, predictor_variance
 from pm_shuffle.cca.models.pairwise import PairwiseCCA
 from pm_shuffle.cca.models.structured import StructuredCCA, check_exact
 from pm_shuffle.cca.models.transforms import Rescaled
@@ -49,14 +49,15 @@ def cca_model(
 ) -> pm.Model:
     """Build a model of a questionnaire, with weak priors, ready for ``pm.sample()``.
 
-    Its variables are ``slope`` (Normal(0, 1.5)), ``intercept`` if all items are binary or else
-    ``cutpoints`` (`cutpoints_prior`), ``corr`` (`correlation_prior`) if there are several
-    factors, ``dependence`` (Normal(0, 10), or `residual_prior` for Gaussian edges) if there
-    are edges, and the answers ``y``. The exact model also has each row's factors, ``latent``.
+    Its variables are ``slope`` and any ``cross_slope`` (Normal(0, 1.5)), ``intercept`` if all
+    items are binary or else ``cutpoints`` (`cutpoints_prior`), ``corr`` (`correlation_prior`) if
+    there are several factors, ``dependence`` (Normal(0, 10), or `residual_prior` for Gaussian
+    edges) if there are edges, and the answers ``y``. The exact model also has each row's factors,
+    ``latent``.
 
-    Turning a factor round changes no probability. A point fit turns each factor so that its
-    standardised loadings have a positive sum, and the slope of the factor's clearest item keeps
-    the sign that it has there: its prior is that half of the normal. Chains start around that fit.
+    Turning a factor round changes no probability. A point fit turns each factor as
+    `fit_structure` does, and the factor's clearest slope keeps the sign that it has there: its
+    prior is that half of the normal. Chains start around that fit.
 
     Parameters
     ----------
@@ -88,7 +89,7 @@ def cca_model(
     fit, codes = fit_graph(statistics.composite(), graph), statistics.tables.rows.codes
     fit.warn_unless_converged()
     errors = fit.standard_errors()
-    for index in np.flatnonzero(fit.at_boundary()[: len(graph.items)]):
+    for index in np.flatnonzero(fit.at_boundary()[0]):
         warnings.warn(
             f"Item {graph.items[index]!r} is at the boundary: the data allow its factor to "
             "explain all of it, so only the prior bounds its slope. An edge may be missing.",
@@ -96,11 +97,14 @@ def cca_model(
         )
 
     with pm.Model(coords=graph.coords | {"row": range(len(codes))}) as model:
-        slope = _slope(fit, errors.slope)
-        parameters: dict[str, Any] = {"slope": slope, **_margins(graph, statistics, slope)}
+        parameters: dict[str, Any] = _slopes(fit, errors.slope)
+        root = _correlation_root(graph, fit.parameters.corr, errors.corr)
+        slope = as_slopes(graph, parameters["slope"], parameters.get("cross_slope"))
+        slopes = pt.zeros(fit.model.pattern.shape)[*graph.loadings].set(slope)
+        variance = predictor_variance(slopes, root) if graph.cross_loadings else slope**2
+        parameters |= _margins(graph, statistics, variance)
         if graph.edges:
             parameters["dependence"] = _dependence(fit, errors.dependence)
-        root = _correlation_root(graph, fit.parameters.corr, errors.corr)
         if len(graph.factors) > 1:
             parameters["corr"] = priors.record_correlation("corr", graph, root)
         parameters["dims"] = ("row", "item")
@@ -110,7 +114,7 @@ def cca_model(
             parameters.pop("corr", None)
             cutpoints = as_cutpoints(graph, *map(parameters.get, ("intercept", "cutpoints")))
             dependence = parameters.get("dependence")
-            latent = latent_factors(fit, root, slope, cutpoints, dependence)
+            latent = latent_factors(fit, root, slopes, cutpoints, dependence)
             observed = pt.constant(codes.astype("int32"), name="y")
             StructuredCCA("y", graph, latent=latent, observed=observed, **parameters)
     return model
@@ -172,7 +176,7 @@ def _mixing(fit: PairFit, part: slice) -> np.ndarray:
     Edges inside a factor trade off against its slopes. That leaves a ridge, along which a sampler
     with a diagonal metric creeps, unless each free number moves the parameters together.
     """
-    if not fit.model.graph.edges:
+    if not fit.model.graph.edges and not fit.model.graph.cross_loadings:
         return np.ones(1)
     covariance = fit.covariance[part, part]
     sd = np.sqrt(covariance.diagonal())
@@ -180,23 +184,29 @@ def _mixing(fit: PairFit, part: slice) -> np.ndarray:
     return vectors * values.clip(_LEAST_VARIANCE) ** _MIXING_POWER @ vectors.T
 
 
-def _slope(fit: PairFit, error: np.ndarray) -> TensorVariable:
+def _slopes(fit: PairFit, error: np.ndarray) -> dict[str, TensorVariable]:
     graph, start = fit.model.graph, fit.parameters.slope
+    (item, factor), n_items = graph.loadings, len(graph.items)
     # The standardised loading over its error: unlike the slope's, this grows with the loading.
-    clarity = np.abs(start) * (1 + start**2) / error
-    sign = np.zeros(len(start))
-    for factor in range(len(graph.factors)):
-        anchor = np.argmax(np.where(graph.item_factor == factor, clarity, -1))
+    clarity, sign = np.abs(start) * (1 + start**2) / error, np.zeros(len(start))
+    for index in range(len(graph.factors)):
+        anchor = np.argmax(np.where(factor == index, clarity, -1))
         sign[anchor] = -1 if start[anchor] < 0 else 1
     start = np.where(sign, sign * np.maximum(np.abs(start), 0.05), start)
-    mixing = _mixing(fit, slice(len(start)))
-    scale = mixing * _stretched_scale(start, error, _SLOPE_UNIT)
-    transform = Rescaled(scale, "stretch", _SLOPE_UNIT, sign, graph.items)
-    return _normal("slope", SLOPE_SD, start, transform, "item")
+    names, result = [graph.items[at] for at in item], {}
+    parts = (
+        ("slope", "item", slice(n_items)),
+        ("cross_slope", "cross_loading", slice(n_items, len(item))),
+    )
+    for name, dims, part in parts[: 1 + bool(graph.cross_loadings)]:
+        scale = _mixing(fit, part) * _stretched_scale(start[part], error[part], _SLOPE_UNIT)
+        transform = Rescaled(scale, "stretch", _SLOPE_UNIT, sign[part], names[part])
+        result[name] = _normal(name, SLOPE_SD, start[part], transform, dims)
+    return result
 
 
 def _margins(
-    graph: ItemGraph, statistics: PairStatistics, slope: TensorVariable
+    graph: ItemGraph, statistics: PairStatistics, variance: TensorVariable
 ) -> dict[str, TensorVariable]:
     sizes = statistics.tables.rows.encoding.n_categories
     name = "intercept" if sizes.max() == 2 else "cutpoints"
@@ -204,19 +214,20 @@ def _margins(
     at_or_above = statistics.tables.margins[:, ::-1].cumsum(axis=1)[:, :0:-1]
     error = np.sqrt(start * (1 - start) / (1 + at_or_above[np.isfinite(statistics.thresholds)]))
     shares = _beta(f"{name}_share", np.ones(len(start)), priors.levels_above(sizes), start, error)
-    cutpoints = priors.cutpoints_from_shares(shares, sizes, slope)
+    cutpoints = priors.cutpoints_from_shares(shares, sizes, variance)
     if name == "intercept":
         return {name: pm.Deterministic(name, -cutpoints[:, 0], dims="item")}
     return {name: priors.record_cutpoints(name, graph, cutpoints, sizes)}
 
 
 def _correlation_root(graph: ItemGraph, corr: np.ndarray, error: np.ndarray) -> TensorVariable:
-    size = len(corr)
-    if size == 1:
-        return pt.ones((1, 1))
+    size, free = graph.is_correlated.sum(), np.ix_(*[graph.is_correlated] * 2)
+    if size < 2:
+        return pt.constant(np.eye(len(corr)))
+    corr, error = corr[free], error[free]
     shape, below = priors.partial_shapes(size, ETA), np.tril_indices(size, -1)
     shares = _beta("corr_partial", shape, shape, priors.partial_shares(corr), error[below] / 2)
-    return priors.correlation_root(shares, size)
+    return priors.correlation_root(shares, graph)
 
 
 def _dependence(fit: PairFit, error: np.ndarray) -> TensorVariable:

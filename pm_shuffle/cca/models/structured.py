@@ -12,7 +12,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.backend.compat import logprob_rule
 from pm_shuffle.backend.jit import jit
-from pm_shuffle.cca.data.answers import by_label, read_answers
+from pm_shuffle.cca.data.answers import by_label, declared_codes, read_answers
 from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.elimination import plan_circuit
@@ -29,7 +29,7 @@ def _given_factors(rng: np.random.Generator, n_rows: int, latent: np.ndarray) ->
 
 class StructuredCCARV(AnswersRV):
     name = "structured_cca"
-    signature = "(f),(p),(p,k),(e)->(p)"
+    signature = "(f),(l),(p,k),(e)->(p)"
     _print_name = ("StructuredCCA", "\\operatorname{StructuredCCA}")
     draw_factors = staticmethod(_given_factors)
 
@@ -85,6 +85,8 @@ class StructuredCCA(Discrete):
     latent : tensor, shape (rows, factors)
         Any tensor: free, regressed on covariates, or part of a hierarchy.
     slope : tensor, shape (items,)
+        On each item's own factor. A matrix of items × factors gives the cross-loadings' too.
+    cross_slope : tensor, shape (cross-loadings,)
     intercept : tensor, shape (items,), optional
         For a questionnaire whose items are all binary.
     cutpoints : tensor, shape (items, K − 1), optional
@@ -132,7 +134,8 @@ class StructuredCCA(Discrete):
             return super().__new__(cls, name, graph, observed=observed, **kwargs)
         cutpoints = checks.as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
         sizes = partial(checks.level_counts, cutpoints)
-        answers = read_answers(observed, graph.items, levels=levels, missing=missing, sizes=sizes)
+        codes = declared_codes(observed, graph, levels, missing)
+        answers = read_answers(observed, graph.items, sizes=sizes, **codes)
         check_answers_order(answers, graph)
         if isinstance(kwargs["latent"], pd.DataFrame):
             kwargs["latent"] = by_label(kwargs["latent"], answers.index, "latent")
@@ -152,6 +155,7 @@ class StructuredCCA(Discrete):
         *,
         latent: Any,
         slope: Any,
+        cross_slope: Any = None,
         intercept: Any = None,
         cutpoints: Any = None,
         dependence: Any = None,
@@ -159,5 +163,5 @@ class StructuredCCA(Discrete):
     ) -> TensorVariable:
         """Return the distribution without adding it to a model."""
         check_exact(checks.as_graph(graph))
-        shared = checks.as_shared(graph, slope, intercept, cutpoints, dependence)
+        shared = checks.as_shared(graph, slope, cross_slope, intercept, cutpoints, dependence)
         return super().dist([_as_latent(graph, latent), *shared], graph=graph, **kwargs)

@@ -49,7 +49,7 @@ class ExactLogp(_GraphOp):
     leading axes of rows, which must be the same.
     """
 
-    gufunc_signature = "(p),(f),(p),(p,k),(e)->()"
+    gufunc_signature = "(p),(f),(l),(p,k),(e)->()"
 
     def make_node(self, answers: Any, *parameters: Any) -> Apply:
         inputs = [pt.cast(answers, "int32"), *(pt.cast(value, "float64") for value in parameters)]

@@ -36,7 +36,7 @@ class PairwiseLogp(ScalarKernelOp):
         def pairwise_logp(
             corr: Any, slope: Any, cutpoints: Any, dependence: Any, *data: Any
         ) -> Any:
-            if not len(slope) == len(cutpoints) == len(data[0]):
+            if len(slope) != data[0].shape[1] or len(cutpoints) != data[0][0].max() + 1:
                 raise ValueError("slope and cutpoints need one entry for each item.")
             # Copies have one layout, so that the likelihood is compiled only once.
             parameters = Parameters(corr.copy(), slope.copy(), cutpoints.copy(), dependence.copy())

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag
 
 from pm_shuffle.cca.families.family import GAUSSIAN
 from pm_shuffle.cca.families.penalties import Expansion
@@ -85,6 +87,7 @@ class PairFit:
     vector: np.ndarray
     precision: DiagonalPrecision
     converged: bool = True
+    probes: Any = None  # more sums of the correlations, for `joint_covariance`
 
     def warn_unless_converged(self) -> None:
         """Tell the user of a model that is built on this fit."""
@@ -114,38 +117,51 @@ class PairFit:
     @cached_property
     def _sandwich(self) -> np.ndarray:
         weighted = self.precision.times(self.model.misfit(self.vector)[1])
-        return self.model.statistics.sandwich(weighted.T, self.bread)
+        if self.probes is None:
+            return self.model.statistics.sandwich(weighted.T, self.bread)
+        bread = block_diag(np.eye(self.probes.shape[0]), self.bread)
+        return self.model.statistics.sandwich(
+            sparse.vstack([self.probes, weighted.T], "csr"), bread
+        )
+
+    def joint_covariance(self, size: int) -> np.ndarray:
+        """Return the sampling covariance of the last entries among the probes and the vector."""
+        return self._sandwich[-size:, -size:]
 
     @cached_property
     def covariance(self) -> np.ndarray:
         """The vector's covariance. Where the data say little, it tends to the prior's."""
-        bread, own = self.bread, slice(-len(self.vector), None)
-        return self._sandwich[own, own] + bread @ self._prior_curvature() @ bread
+        bread = self.bread
+        return self.joint_covariance(len(bread)) + bread @ self._prior_curvature() @ bread
 
     def standard_errors(self) -> Parameters:
         """Return the sandwich standard errors of `parameters`."""
-        thresholds, slope = self.model.statistics.thresholds, self.parameters.slope
-        item, level = np.nonzero(np.isfinite(thresholds))
-        of_loading, of_corr, of_dependence = self.model.split(np.sqrt(self.covariance.diagonal()))
+        model, thresholds = self.model, self.model.statistics.thresholds
+        (item, level), shared = np.nonzero(np.isfinite(thresholds)), slice(model.n_shared)
+        loading, covariance = model.split(self.vector)[0], self.covariance[shared, shared]
+        _, of_corr, of_dependence = model.split(np.sqrt(self.covariance.diagonal()))
 
-        # A cutpoint is a threshold times √(1 + slope²).
-        stretch, own = np.sqrt(1 + slope**2), np.arange(len(item))
-        by_loading = thresholds[item, level] * (slope * stretch**2)[item]
-        variance = (
-            stretch[item] ** 2 * self._sandwich[own, own] + (by_loading * of_loading[item]) ** 2
-        )
-        variance += 2 * stretch[item] * by_loading * self._sandwich[own, len(item) + item]
+        # Slopes and cutpoints are loadings and thresholds, each times its item's stretch.
+        stretch = (1 - model.pattern.communalities(self.vector)) ** -0.5
+        by_stretch = model.pattern.communality_jacobian(self.vector) * stretch[:, None] ** 3 / 2
+        by_slope = by_stretch[model.pattern.item] * loading[:, None]
+        by_slope += np.eye(*by_slope.shape) * stretch[model.pattern.item, None]
+        by_cutpoint, own = by_stretch[item] * thresholds[item, level, None], slice(len(item))
+        mixed = stretch[item, None] * self._sandwich[own, -len(self.vector) :][:, shared]
+        variance = ((by_cutpoint @ covariance + 2 * mixed) * by_cutpoint).sum(axis=1)
         of_cutpoints = np.full_like(thresholds, np.nan)
-        of_cutpoints[item, level] = np.sqrt(variance)
+        of_cutpoints[item, level] = variance + stretch[item] ** 2 * self._sandwich.diagonal()[own]
+        of_slope = np.sqrt((by_slope @ covariance * by_slope).sum(axis=1))
         of_corr -= np.eye(len(of_corr))
-        return Parameters(of_corr, of_loading * stretch**3, of_cutpoints, of_dependence)
+        return Parameters(of_corr, of_slope, np.sqrt(of_cutpoints), of_dependence)
 
-    def at_boundary(self) -> np.ndarray:
-        """Flag the loadings and factor correlations that one step without the prior takes to ±1."""
-        misfit, jacobian = self.model.misfit(self.vector)
+    def at_boundary(self) -> tuple[np.ndarray, np.ndarray]:
+        """Flag the items and factor correlations that one step without the prior takes to ±1."""
+        (misfit, jacobian), pattern = self.model.misfit(self.vector), self.model.pattern
         curvature = self.precision.gram(jacobian) + np.eye(len(self.vector))
-        step = np.linalg.solve(curvature, jacobian.T @ self.precision.times(misfit))
-        return np.abs((self.vector - step)[: self.model.n_shared]) > _BOUNDARY
+        free = self.vector - np.linalg.solve(curvature, jacobian.T @ self.precision.times(misfit))
+        corr = free[len(pattern.item) : pattern.size]
+        return pattern.communalities(free) > _BOUNDARY**2, np.abs(corr) > _BOUNDARY
 
 
 def least_squares(
@@ -164,10 +180,7 @@ def least_squares(
 
 
 def fit_graph(statistics: PairStatistics, graph: ItemGraph) -> PairFit:
-    """Fit a graph by diagonally weighted least squares.
-
-    Each factor is turned so that its standardised loadings have a positive sum.
-    """
+    """Fit a graph by diagonally weighted least squares."""
     precision = DiagonalPrecision(statistics.variance)
     normal = PairModel(statistics, graph.with_family(GAUSSIAN))
     fit = least_squares(normal, precision, normal.start())

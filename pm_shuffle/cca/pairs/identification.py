@@ -5,9 +5,11 @@ without an edge fix the loadings and the factor correlations, and one more edge 
 exactly when its pair has leverage 1 among them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.model import PairModel
@@ -16,25 +18,27 @@ from pm_shuffle.cca.pairs.statistics import PairStatistics
 _RIDGE = 1e-10
 
 
-def _inverse_gram(model: PairModel, slopes: np.ndarray) -> np.ndarray:
+def _inverse_gram(model: PairModel, vector: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
     free = model.tables.testable.copy()
     free[model.edge_pairs] = False
-    jacobian = model.pattern.jacobian(slopes)[free]
-    gram = (jacobian.T @ jacobian).toarray()
-    return np.linalg.inv(gram + _RIDGE * np.eye(len(gram)))
+    jacobian = model.pattern.jacobian(vector)[: len(free)]
+    gram = (jacobian[free].T @ jacobian[free]).toarray()
+    return jacobian, np.linalg.inv(gram + _RIDGE * np.eye(len(gram)))
 
 
 def _generic(model: PairModel) -> np.ndarray:
     """Return parameters with no coincidence among them, where the rank is at its largest."""
-    return 0.55 + 0.2 * np.sin(np.arange(model.n_shared) ** 2)
+    vector = 0.55 + 0.2 * np.sin(np.arange(model.n_shared) ** 2)
+    crossed = slice(len(model.graph.degree), len(model.pattern.item))
+    vector[crossed] = 2 * vector[crossed] - 0.9
+    return vector
 
 
 def spare_information(model: PairModel, vector: np.ndarray) -> np.ndarray:
     """Return one minus each pair's leverage among the pairs without an edge."""
-    columns = model.pattern.terms[:, :3]
-    slopes = model.pattern.correlations(vector)[1] * (columns >= 0)
-    inverse = _inverse_gram(model, slopes)[columns[:, :, None], columns[:, None, :]]
-    return 1 - np.einsum("pa,pab,pb->p", slopes, inverse, slopes)
+    jacobian, inverse = _inverse_gram(model, vector)
+    chunks = (jacobian[at : at + 4096] for at in range(0, jacobian.shape[0], 4096))
+    return 1 - np.concatenate([(rows * (rows @ inverse)).sum(axis=1) for rows in chunks])
 
 
 def identified_additions(model: PairModel) -> np.ndarray:
@@ -45,12 +49,31 @@ def identified_additions(model: PairModel) -> np.ndarray:
     return flags
 
 
+def _lost_shares(model: PairModel) -> np.ndarray:
+    return _inverse_gram(model, _generic(model))[1].diagonal() * _RIDGE
+
+
 def unidentified_parameters(model: PairModel) -> np.ndarray:
     """Flag the loadings and factor correlations that no data of this design could fix."""
-    return (
-        _inverse_gram(model, model.pattern.correlations(_generic(model))[1]).diagonal() * _RIDGE
-        > 1e-4
-    )
+    return _lost_shares(model) > 1e-4
+
+
+def _n_unidentified(model: PairModel) -> int:
+    """Count the directions among the parameters that no data of this design could fix."""
+    return round(_lost_shares(model).sum()) + int((~model.tables.testable[model.edge_pairs]).sum())
+
+
+def identified_run(model: Callable[[list[Any]], PairModel], additions: list[Any]) -> list[Any]:
+    """Take additions in turn, but none that would leave more unidentified in ``model(taken)``."""
+    taken: list[Any] = []
+    lost, runs = _n_unidentified(model(taken)), [additions]
+    while runs:
+        run = runs.pop()
+        if (now := _n_unidentified(model(taken + run))) <= lost:
+            taken, lost = taken + run, now
+        elif len(run) > 1:
+            runs += [run[len(run) // 2 :], run[: len(run) // 2]]
+    return taken
 
 
 def unidentified_edges(statistics: PairStatistics, graph: ItemGraph) -> list[tuple[Any, Any]]:

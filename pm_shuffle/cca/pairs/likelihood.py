@@ -17,7 +17,12 @@ from pm_shuffle.cca.laws import pair_grids as layer
 from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, corners, edge_links, make_links, pair_cdfs
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.fit import fit_graph
-from pm_shuffle.cca.pairs.implied import implied_correlations, to_parameters
+from pm_shuffle.cca.pairs.implied import (
+    product_matrix,
+    pull_back_products,
+    shared_correlation,
+    to_products,
+)
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 from pm_shuffle.cca.pairs.tables import PairTables
 
@@ -29,7 +34,7 @@ def composite_arrays(tables: PairTables, graph: ItemGraph) -> tuple[np.ndarray, 
     first, second = tables.pairs
     plain = make_links(first[others], second[others], 0 * graph.degree, graph.is_reversed)
     links = np.vstack([edge_links(graph), plain])
-    return graph.item_factor, links, np.ascontiguousarray(tables.joint[np.append(edges, others)])
+    return graph.loadings, links, np.ascontiguousarray(tables.joint[np.append(edges, others)])
 
 
 def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.ndarray, ...]:
@@ -42,10 +47,9 @@ def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.
     fit = fit_graph(statistics, graph.with_family(GAUSSIAN))
     fit.warn_unless_converged()
     pattern, edges = fit.model.pattern, fit.model.edge_pairs
-    slopes, weight = pattern.correlations(fit.vector)[1], 1 / statistics.variance
+    jacobian, weight = pattern.jacobian(fit.vector)[: pattern.n_pairs], 1 / statistics.variance
     weight[edges] = 0
-    weighted = slopes * weight[pattern.terms[:, 3], None] * (pattern.terms[:, :3] >= 0)
-    projection, jacobian = pattern.jacobian(weighted).T, pattern.jacobian(slopes)
+    projection = sparse.csr_array(jacobian.T * weight)
 
     # The bread turns the statistics into estimates: an edge's is what the factors leave.
     inverse = np.linalg.inv((projection @ jacobian).toarray() + np.eye(pattern.size))
@@ -57,9 +61,11 @@ def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.
     basis = block_diag(np.eye(len(covariance) - len(bread)), bread)
     whitening = solve_triangular(_shrunk_root(statistics, covariance), basis, lower=True)
 
-    of_edges = graph.item_factor, edge_links(graph), corners(statistics.expected_influence[edges])
+    of_edges = graph.loadings, edge_links(graph), corners(statistics.expected_influence[edges])
     observed = statistics.thresholds, statistics.correlation
-    return *of_edges, *observed, pattern.terms, weighted, np.ascontiguousarray(whitening)
+    entries = sparse.coo_array(projection)
+    places = np.array(entries.coords, dtype=np.int64)
+    return *of_edges, *observed, places, entries.data, np.ascontiguousarray(whitening)
 
 
 def _shrunk_root(statistics: PairStatistics, covariance: np.ndarray) -> np.ndarray:
@@ -73,60 +79,74 @@ def _shrunk_root(statistics: PairStatistics, covariance: np.ndarray) -> np.ndarr
 
 
 @jit
-def _zeros_like(parameters: Parameters) -> Parameters:
-    corr, slope, cutpoints, dependence = parameters
-    return Parameters(0 * corr, 0 * slope, np.zeros(cutpoints.shape), 0 * dependence)
+def _products(parameters: Parameters, loadings: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the slopes, their products and each item's total slope."""
+    corr, slope, cutpoints, _ = parameters
+    # A total is a divisor.
+    slope = slope + 1e-9 * (np.abs(slope) < 1e-12)
+    products = product_matrix(loadings, slope, corr, len(cutpoints))
+    total = np.empty(len(cutpoints))
+    for item in range(len(total)):
+        total[item] = math.copysign(math.sqrt(products[item, item]), slope[item])
+    return slope, products, total
 
 
 @jit
-def _grids(parameters: Parameters, item_factor: np.ndarray, links: np.ndarray) -> np.ndarray:
-    """Evaluate pairs, of which the first are the edges."""
-    corr, slope, cutpoints, dependence = parameters
-    factor_corr, padded = np.ones(len(links)), np.zeros(len(links))
+def _grids(
+    parameters: Parameters, products: np.ndarray, total: np.ndarray, links: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Evaluate pairs, of which the first are the edges. Also return their `shared_correlation`."""
+    shared, padded = np.empty(len(links)), np.zeros(len(links))
     for pair in range(len(links)):
-        one, other = item_factor[links[pair, 0]], item_factor[links[pair, 1]]
-        if one != other:
-            factor_corr[pair] = (corr[one, other] + corr[other, one]) / 2
-        if pair < len(dependence):
-            padded[pair] = dependence[pair]
-    return pair_cdfs(links, factor_corr, padded, slope, cutpoints)
+        i, j = links[pair, 0], links[pair, 1]
+        shared[pair] = shared_correlation(products[i, j], total[i], total[j])
+        if pair < len(parameters.dependence):
+            padded[pair] = parameters.dependence[pair]
+    return pair_cdfs(links, shared, padded, total, parameters.cutpoints), shared
 
 
 @jit
 def _pull_back(
     grid: np.ndarray,
     weights: np.ndarray,
-    pair: int,
-    item_factor: np.ndarray,
-    links: np.ndarray,
-    gradient: Parameters,
-) -> None:
-    """Add the gradient of Σ weights × grid."""
-    by_corr, by_slope, by_cutpoints, by_dependence = gradient
-    i, j, size = links[pair, 0], links[pair, 1], len(weights)
+    link: np.ndarray,
+    total: np.ndarray,
+    rho: float,
+    by_products: np.ndarray,
+    by_cutpoints: np.ndarray,
+) -> float:
+    """Add the gradient of Σ weights × grid, and return its slope in the dependence."""
+    i, j, size = link[0], link[1], len(weights)
+    by_first = by_second = by_rho = by_dependence = 0.0
     for k in range(1, size):
         for m in range(1, size):
             weight = weights[k, m]
-            by_slope[i] += weight * grid[layer.SLOPE_1, k, m]
-            by_slope[j] += weight * grid[layer.SLOPE_2, k, m]
+            by_first += weight * grid[layer.SLOPE_1, k, m]
+            by_second += weight * grid[layer.SLOPE_2, k, m]
+            by_rho += weight * grid[layer.CORR, k, m]
+            by_dependence += weight * grid[layer.DEPENDENCE, k, m]
             if k < size - 1:
                 by_cutpoints[i, k - 1] += weight * grid[layer.CUT_1, k, m]
             if m < size - 1:
                 by_cutpoints[j, m - 1] += weight * grid[layer.CUT_2, k, m]
-            if item_factor[i] != item_factor[j]:
-                by_corr[item_factor[i], item_factor[j]] += weight * grid[layer.CORR, k, m] / 2
-                by_corr[item_factor[j], item_factor[i]] += weight * grid[layer.CORR, k, m] / 2
-            if pair < len(by_dependence):
-                by_dependence[pair] += weight * grid[layer.DEPENDENCE, k, m]
+    by_first, by_second, by_pair = to_products(
+        (by_first, by_second, by_rho), total[i], total[j], rho
+    )
+    by_products[i, i] += by_first
+    by_products[j, j] += by_second
+    by_products[i, j] += by_pair
+    return by_dependence
 
 
 @jit
 def composite_loglik(
-    parameters: Parameters, item_factor: np.ndarray, links: np.ndarray, counts: np.ndarray
+    parameters: Parameters, loadings: np.ndarray, links: np.ndarray, counts: np.ndarray
 ) -> tuple[float, Parameters]:
     """Return the sum over pairs of their tables' log likelihoods, and its gradient."""
-    grids, gradient = _grids(parameters, item_factor, links), _zeros_like(parameters)
-    value, size = 0.0, counts.shape[1]
+    slope, products, total = _products(parameters, loadings)
+    grids, shared = _grids(parameters, products, total, links)
+    by_products, by_cutpoints = np.zeros(products.shape), np.zeros(parameters.cutpoints.shape)
+    value, size, by_dependence = 0.0, counts.shape[1], np.empty(len(links))
     for pair in range(len(links)):
         cdf, weights = grids[pair, layer.VALUE], np.zeros((size + 1, size + 1))
         for k in range(size):
@@ -141,8 +161,12 @@ def composite_loglik(
                 weights[k, m + 1] -= ratio
                 weights[k + 1, m] -= ratio
                 weights[k, m] += ratio
-        _pull_back(grids[pair], weights, pair, item_factor, links, gradient)
-    return value, gradient
+        by_dependence[pair] = _pull_back(
+            grids[pair], weights, links[pair], total, shared[pair], by_products, by_cutpoints
+        )
+    by_slope, by_corr = pull_back_products(loadings, slope, parameters.corr, by_products)
+    by_dependence = by_dependence[: len(parameters.dependence)].copy()
+    return value, Parameters(by_corr, by_slope, by_cutpoints, by_dependence)
 
 
 @jit(fastmath={"contract", "reassoc"})
@@ -161,47 +185,50 @@ def _quadratic_form(whitening: np.ndarray, misfit: np.ndarray) -> tuple[float, n
 @jit
 def calibrated_loglik(
     parameters: Parameters,
-    item_factor: np.ndarray,
+    loadings: np.ndarray,
     links: np.ndarray,
     edge_weights: np.ndarray,
     thresholds: np.ndarray,
     observed: np.ndarray,
-    terms: np.ndarray,
-    weighted: np.ndarray,
+    places: np.ndarray,
+    projection: np.ndarray,
     whitening: np.ndarray,
 ) -> tuple[float, Parameters]:
     """Return the normal log likelihood of the reduced statistics, and its gradient."""
-    corr, slope, cutpoints, _ = parameters
-    shrink, finite = 1 / np.sqrt(1 + slope**2), np.argwhere(thresholds != np.inf)
-    upper = np.column_stack(np.triu_indices(len(corr), 1))
+    slope, products, total = _products(parameters, loadings)
+    grids, shared = _grids(parameters, products, total, links)
+    shrink, finite = 1 / np.sqrt(1 + total**2), np.argwhere(thresholds != np.inf)
+    (first, second), cutpoints = np.triu_indices(len(total), 1), parameters.cutpoints
     start, last = len(finite), len(whitening) - len(links)
-    vector, misfit = np.ones(last - start + 1), np.zeros(len(whitening))
-    for i in range(len(slope)):
-        vector[i] = slope[i] * shrink[i]
-    for at, (k, m) in enumerate(upper):
-        vector[len(slope) + at] = (corr[k, m] + corr[m, k]) / 2
-
-    implied, slopes = implied_correlations(terms, vector, len(observed))
-    grids = _grids(parameters, item_factor, links)
+    implied, misfit = np.empty(len(observed)), np.zeros(len(whitening))
     for at, (i, k) in enumerate(finite):
         misfit[at] = cutpoints[i, k] * shrink[i] - thresholds[i, k]
-    misfit[start:last] = to_parameters(terms, weighted, implied - observed, last - start)
+    for pair in range(len(observed)):
+        i, j = first[pair], second[pair]
+        implied[pair] = products[i, j] * shrink[i] * shrink[j]
+    for at in range(len(projection)):
+        pair = places[1, at]
+        misfit[start + places[0, at]] += projection[at] * (implied[pair] - observed[pair])
     for edge, k, m in np.ndindex(edge_weights.shape):
         misfit[last + edge] += edge_weights[edge, k, m] * grids[edge, layer.VALUE, k, m]
     value, pull = _quadratic_form(whitening, misfit)
 
-    gradient, by_pair = _zeros_like(parameters), np.zeros(len(observed))
-    for term, which in np.ndindex(weighted.shape):
-        by_pair[terms[term, 3]] += weighted[term, which] * pull[start + terms[term, which]]
-    by_vector = to_parameters(terms, slopes, by_pair, last - start)
-    for i in range(len(slope)):
-        gradient.slope[i] = by_vector[i] * shrink[i] ** 3
-    for at, (k, m) in enumerate(upper):
-        gradient.corr[k, m] = gradient.corr[m, k] = by_vector[len(slope) + at] / 2
+    by_products, by_cutpoints = np.zeros(products.shape), np.zeros(cutpoints.shape)
+    by_pair, by_dependence = np.zeros(len(observed)), np.empty(len(links))
+    for at in range(len(projection)):
+        by_pair[places[1, at]] += projection[at] * pull[start + places[0, at]]
+    for pair in range(len(observed)):
+        i, j = first[pair], second[pair]
+        by_products[i, j] = by_pair[pair] * shrink[i] * shrink[j]
+        by_products[i, i] -= by_pair[pair] * implied[pair] * shrink[i] ** 2 / 2
+        by_products[j, j] -= by_pair[pair] * implied[pair] * shrink[j] ** 2 / 2
     for at, (i, k) in enumerate(finite):
-        gradient.cutpoints[i, k] = pull[at] * shrink[i]
-        gradient.slope[i] -= pull[at] * cutpoints[i, k] * slope[i] * shrink[i] ** 3
+        by_cutpoints[i, k] = pull[at] * shrink[i]
+        by_products[i, i] -= pull[at] * cutpoints[i, k] * shrink[i] ** 3 / 2
     for edge in range(len(links)):
         weights = pull[last + edge] * edge_weights[edge]
-        _pull_back(grids[edge], weights, edge, item_factor, links, gradient)
-    return value, gradient
+        by_dependence[edge] = _pull_back(
+            grids[edge], weights, links[edge], total, shared[edge], by_products, by_cutpoints
+        )
+    by_slope, by_corr = pull_back_products(loadings, slope, parameters.corr, by_products)
+    return value, Parameters(by_corr, by_slope, by_cutpoints, by_dependence)

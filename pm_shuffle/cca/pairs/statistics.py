@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
 
 from pm_shuffle.backend.jit import jit
+from pm_shuffle.cca.data.answers import declared_codes
 from pm_shuffle.cca.data.rows import read_rows
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws import pair_grids
@@ -60,6 +61,7 @@ class PairStatistics:
     def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairStatistics":
         """Read a table with the options of `read_rows`, check its items, and estimate."""
         check_graph_size(graph)
+        options |= declared_codes(data, graph, options.get("levels"), options.get("missing"))
         tables = PairTables.count(read_rows(data, graph.items, **options))
         tables.check_items()
         check_level_order(tables, graph.item_factor)

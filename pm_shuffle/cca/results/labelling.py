@@ -11,46 +11,65 @@ from pm_shuffle.cca.pairs.identification import identified_additions, unidentifi
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.results.result import EDGE, UNREACHABLE, StructureFit
 from pm_shuffle.cca.search.final_fit import FinalFit
-from pm_shuffle.cca.search.problem import UNIDENTIFIED, Outcome
+from pm_shuffle.cca.search.problem import FORBIDDEN, UNIDENTIFIED, Outcome, Problem
 
 _NAMED = 12
 
 
-def label_fit(final: FinalFit, outcome: Outcome, method: str) -> tuple[StructureFit, list[str]]:
+def label_fit(
+    final: FinalFit, problem: Problem, outcome: Outcome, method: str
+) -> tuple[StructureFit, list[str]]:
     """Return the result, and those of its notes that put its estimates in doubt."""
     fit, model = final.fit, final.fit.model
-    pairs = _pair_table(final, outcome)
+    pairs = _pair_table(final, problem, outcome)
     path = pd.DataFrame(outcome.path, columns=["action", "pair", "score", "n_edges"])
     steps = pairs.iloc[path.pop("pair").to_numpy(int), :2].reset_index(drop=True)
-    doubts = _doubts(model, final.boundary)
+    doubts = _doubts(model, *final.normal.at_boundary())
     for stage, converged in ("search", outcome.converged), ("final fit", fit.converged):
         if not converged:
             doubts.append(f"The {stage} did not converge. The factors may not suit these answers.")
+    searched = problem.with_graph(outcome.graph or problem.graph).model([])
+    vector = searched.orient(searched.within_bounds(outcome.vector))
+    if (chances := outcome.loading_probability) is not None:
+        chances[*problem.graph.loadings] = np.nan
     result = StructureFit(
         graph=model.graph,
         encoding=model.tables.rows.encoding,
         method=method,
         n_rows=model.tables.n_rows,
         stopped=outcome.stopped,
+        converged=bool(outcome.converged and fit.converged),
         notes=doubts + _pair_notes(pairs, model.graph.edge_family) + outcome.notes,
         pairs=pairs,
         path=steps.join(path.astype({"score": float, "n_edges": int})),
         _estimates=fit.parameters,
-        _search_slope=model.parameters(model.orient(outcome.vector)).slope,
+        _search_slope=searched.parameters(vector).slope[: len(model.graph.items)],
         _errors=final.errors,
+        _loading_errors=final.loading_errors,
+        _loading_probability=chances,
+        _tests=final.tests,
     )
     return result, doubts
 
 
-def _pair_table(final: FinalFit, outcome: Outcome) -> pd.DataFrame:
+def _pair_table(final: FinalFit, problem: Problem, outcome: Outcome) -> pd.DataFrame:
     model = final.fit.model
     tables, edges = model.tables, model.edge_pairs
     status = np.where(identified_additions(model), "no edge", UNIDENTIFIED).astype(object)
+    if problem.max_edges:
+        status[~problem.open_pairs] = FORBIDDEN
     status[list(outcome.left_out)] = list(outcome.left_out.values())
     status[~tables.testable] = "untestable"
     status[edges] = np.where(final.unreachable, UNREACHABLE, EDGE)
     effect, effect_error = np.full((2, len(status)), np.nan)
-    effect[edges], effect_error[edges] = final.effect, final.effect_error
+    effect[edges], effect_error[edges] = (
+        final.normal.parameters.dependence,
+        final.normal.standard_errors().dependence,
+    )
+    probability = (
+        np.full(len(status), np.nan) if outcome.probability is None else outcome.probability.copy()
+    )
+    probability[problem.required_pairs] = np.nan
     known = np.where(tables.testable, 1, np.nan)
     items = pd.Index(model.graph.items, tupleize_cols=False)
     return pd.DataFrame(
@@ -58,7 +77,7 @@ def _pair_table(final: FinalFit, outcome: Outcome) -> pd.DataFrame:
             "item_1": items[tables.pairs[0]],
             "item_2": items[tables.pairs[1]],
             "status": status,
-            "probability": np.nan if outcome.probability is None else outcome.probability,
+            "probability": probability,
             "effect": effect,
             "effect_se": effect_error,
             "correlation": known * model.statistics.correlation,
@@ -74,15 +93,18 @@ def _listed(names: Iterable[Any]) -> str:
     return ", ".join(map(str, names[:_NAMED])) + more
 
 
-def _doubts(model: PairModel, boundary: np.ndarray) -> list[str]:
-    factors = list(model.graph.factors)
+def _doubts(model: PairModel, full: np.ndarray, tight: np.ndarray) -> list[str]:
+    """``full`` and ``tight`` flag the items and the factor correlations at the boundary."""
+    graph, factors = model.graph, list(model.graph.factors)
     names = np.array(
-        [f"the loading of {item!r}" for item in model.graph.items]
+        [f"the loading of {item!r}" for item in graph.items]
+        + [f"the loading of {item!r} on {factor!r}" for factor, item in graph.cross_loadings]
         + [
             f"the correlation of {factors[first]!r} and {factors[second]!r}"
             for first, second in model.pattern.factor_pairs
         ]
     )
+    boundary = np.concatenate([full, np.zeros(len(graph.cross_loadings), dtype=bool), tight])
     loose = unidentified_parameters(model)
     notes = {
         "Unidentified, and so set by the prior: {}. A factor needs three items, or two and a "

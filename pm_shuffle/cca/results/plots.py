@@ -40,8 +40,10 @@ def _on_circle(angle: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(angle), np.sin(angle)], axis=-1)
 
 
-def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes":
-    """Draw items on a circle, arrows from their factors, and a chord for each edge."""
+def plot_graph(
+    graph: ItemGraph, effect: np.ndarray, crossed: np.ndarray, ax: "Axes | None"
+) -> "Axes":
+    """Draw items on a circle, arrows from their factors, edges as chords, and cross-loadings."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import PathPatch
     from matplotlib.path import Path
@@ -78,13 +80,25 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
             fontsize=font,
             **_AS_TEXT,
         )
+    others = graph.loadings[:, len(graph.items) :]
+    inner = [index for index in range(len(graph.factors)) if index not in graph.item_factor]
     arrow = {"arrowstyle": "-|>", "color": _FAINT, "shrinkA": 0, "shrinkB": 0}
     for index, factor in enumerate(graph.factors):
         own = angle[graph.item_factor == index]
-        arc = (rim + 0.2) * _on_circle(np.linspace(own[0], own[-1], 61))
-        centre = _on_circle(own.mean()) * [rim + 0.4 + reach, rim + 0.4]
-        for line in arc, np.array([arc[30], centre]):
-            ax.plot(line[:, 0], line[:, 1], color=_FAINT, lw=1)
+        if len(own):
+            arc = (rim + 0.2) * _on_circle(np.linspace(own[0], own[-1], 61))
+            centre = _on_circle(own.mean()) * [rim + 0.4 + reach, rim + 0.4]
+            for line in arc, np.array([arc[30], centre]):
+                ax.plot(line[:, 0], line[:, 1], color=_FAINT, lw=1)
+        else:  # a wording or general factor stands inside the circle
+            centre = np.array([0, 0.25 * (inner.index(index) - (len(inner) - 1) / 2)])
+        for item, size in zip(
+            *(each[others[1] == index] for each in (others[0], crossed)), strict=True
+        ):
+            line, color = np.array([centre, points[item]]), _POSITIVE if size > 0 else _NEGATIVE
+            ax.plot(
+                line[:, 0], line[:, 1], "--", color=color, lw=4 * abs(size), alpha=0.5, zorder=1
+            )
         for point in _on_circle(own):
             ax.annotate("", tuple(rim * point), tuple((rim + 0.2) * point), arrowprops=arrow)
         box = {"boxstyle": "round,pad=0.4", "facecolor": "0.95", "edgecolor": "0.4"}
@@ -93,9 +107,9 @@ def plot_graph(graph: ItemGraph, effect: np.ndarray, ax: "Axes | None") -> "Axes
         )
 
     keys = [Line2D([], [], color=color, lw=7 * 0.3) for color in (_POSITIVE, _NEGATIVE)]
-    ax.legend(
-        keys, ["+0.3", "−0.3"], title="residual correlation", loc="lower right", frameon=False
-    )
+    keys += [Line2D([], [], color=_POSITIVE, lw=4 * 0.3, ls="--")] * bool(len(crossed))
+    names = ["edge of +0.3", "edge of −0.3", "cross-loading of +0.3"][: len(keys)]
+    ax.legend(keys, names, loc="lower right", frameon=False)
     ax.set(xlim=(-limit, limit), ylim=(-rim - 0.6, rim + 0.6), aspect="equal")
     ax.set_axis_off()
     return ax

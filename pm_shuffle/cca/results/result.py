@@ -10,7 +10,9 @@ import pandas as pd
 from pm_shuffle.cca.data.encoding import Encoding
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
-from pm_shuffle.cca.results import plots, storage
+from pm_shuffle.cca.pairs.indices import Test, indices
+from pm_shuffle.cca.pairs.tables import pair_position
+from pm_shuffle.cca.results import measures, plots, storage
 from pm_shuffle.cca.results.scoring import embed
 
 if TYPE_CHECKING:
@@ -23,14 +25,13 @@ _SHOWN_EDGES = 30
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StructureFit:
-    """A learned graph and its fit, as `learn_structure` returns them.
-
-    Each factor is turned so that its items' standardised loadings have a positive sum.
+    """A graph and its fit, as `learn_structure` and `fit_structure` return them.
 
     Attributes
     ----------
     graph : ItemGraph
-        Ready for `cca_model`, `PairwiseCCA` and `StructuredCCA`.
+        With its family, and the levels and missing codes that were declared. Ready for
+        `fit_structure`, `cca_model` and the distributions.
     encoding : Encoding
         Each item's ``levels`` and ``missing`` values.
     method : str
@@ -38,6 +39,8 @@ class StructureFit:
         The number of respondents; with sampling weights, the effective number.
     stopped : str
         Why the search ended.
+    converged : bool
+        Whether the search's chains agreed, and the final fit reached its optimum.
     notes : list of str
         What deserves a second look, by name.
     pairs : DataFrame
@@ -62,12 +65,16 @@ class StructureFit:
     method: str
     n_rows: float
     stopped: str
+    converged: bool
     notes: list[str]
     pairs: pd.DataFrame
     path: pd.DataFrame
     _estimates: Parameters
     _errors: Parameters
     _search_slope: np.ndarray
+    _loading_errors: np.ndarray
+    _loading_probability: np.ndarray | None
+    _tests: tuple[Test, Test]
 
     @property
     def family(self) -> str:
@@ -79,7 +86,12 @@ class StructureFit:
 
     def _labelled(self, arrays: Parameters, sign: int = -1) -> dict[str, Any]:
         items, cutpoints = self._axis("item"), arrays.cutpoints
-        result = {"slope": pd.Series(arrays.slope, items, name="slope", copy=True)}
+        own, crossed = np.split(arrays.slope.copy(), [len(items)])
+        result = {"slope": pd.Series(own, items, name="slope")}
+        if len(crossed):
+            result["cross_slope"] = pd.Series(
+                crossed, self._axis("cross_loading"), name="cross_slope"
+            )
         if cutpoints.shape[1] == 1:
             result["intercept"] = pd.Series(sign * cutpoints[:, 0], items, name="intercept")
         else:
@@ -97,12 +109,48 @@ class StructureFit:
 
     @property
     def standard_errors(self) -> dict[str, Any]:
-        """Sandwich standard errors of `params`. They take the graph as given."""
-        return self._labelled(self._errors, sign=1)
+        """Sandwich errors of `params` and `loadings`, with the search's doubt about the graph."""
+        return self._labelled(self._errors, sign=1) | {
+            "loadings": self._by_factor(self._loading_errors)
+        }
+
+    def _by_factor(self, values: np.ndarray) -> pd.DataFrame:
+        matrix = np.zeros((len(self.graph.items), len(self.graph.factors)))
+        matrix[*self.graph.loadings] = values
+        return pd.DataFrame(matrix, self._axis("item"), self._axis("factor"))
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """The standardised loadings, items × factors."""
+        slopes = self._by_factor(self._estimates.slope)
+        variance = (slopes.to_numpy() @ self._estimates.corr * slopes).sum(axis=1)
+        return slopes.div(np.sqrt(1 + variance), axis=0)
+
+    @property
+    def loading_probabilities(self) -> pd.DataFrame | None:
+        """The probability of each cross-loading, if the method gives one. NaN where required."""
+        if self._loading_probability is None:
+            return None
+        return pd.DataFrame(
+            self._loading_probability, self._axis("item"), self._axis("factor"), copy=True
+        )
+
+    @property
+    def cross_loadings(self) -> pd.DataFrame:
+        """A row for each cross-loading, with its standardised size and its probability."""
+        places, known = self.graph.loadings[:, len(self.graph.items) :], self._loading_probability
+        table = pd.DataFrame(
+            self.graph.cross_loadings, self._axis("cross_loading"), ["factor", "item"]
+        )
+        return table.assign(
+            loading=self.loadings.to_numpy()[*places],
+            loading_se=self._loading_errors[len(self.graph.items) :],
+            probability=np.nan if known is None else known[*places],
+        )
 
     @property
     def slope(self) -> pd.Series:
-        """Each item's slope on its factor."""
+        """Each item's slope on its own factor, the first that the user gave it."""
         return self.params["slope"]
 
     @property
@@ -133,7 +181,9 @@ class StructureFit:
     @property
     def edges(self) -> pd.DataFrame:
         """A row for each edge. Its ``effect`` is a residual correlation, in the user's coding."""
-        rows = self.pairs[self.pairs["status"].isin([EDGE, UNREACHABLE])]
+        rows = self.pairs.iloc[
+            pair_position(len(self.graph.items), *np.sort(self.graph.edge_items).T)
+        ]
         table = rows[["item_1", "item_2", "effect", "effect_se", "probability"]]
         return table.set_axis(self._axis("edge")).assign(
             dependence=self._estimates.dependence,
@@ -162,6 +212,45 @@ class StructureFit:
         """The root mean square of the pairs' `residuals`."""
         return float(np.sqrt((self.pairs["residual"] ** 2).mean()))
 
+    @property
+    def fit_indices(self) -> pd.Series:
+        """The scaled ``chisq``, ``df``, ``cfi``, ``tli`` and ``rmsea`` of WLSMV, and ``srmr``.
+
+        As in lavaan, this ``srmr`` counts the diagonal's zeros among the residuals.
+        """
+        n_pairs = self.pairs["residual"].count()
+        srmr = self.srmr * np.sqrt(n_pairs / (n_pairs + len(self.graph.items)))
+        return pd.Series(indices(*self._tests, self.n_rows) | {"srmr": srmr}, dtype=float)
+
+    @property
+    def reliability(self) -> pd.Series:
+        """Omega: each factor's share in the variance of the keyed sum of its items' responses."""
+        loadings, corr = self.loadings.to_numpy(), self._estimates.corr
+        implied = loadings @ corr @ loadings.T
+        room = np.sqrt(1 - implied.diagonal())
+        effects = self._matrix("effect").fillna(0).to_numpy() + np.eye(len(room))
+        omega = measures.omega(self.graph, loadings, implied + effects * np.outer(room, room))
+        return pd.Series(omega, self._axis("factor"), name="omega")
+
+    def compare(self, other: "StructureFit") -> pd.DataFrame:
+        """Return the `fit_indices` of this fit and of another to the same answers.
+
+        If one graph lies inside the other, its row also has the scaled difference test. That
+        holds for graphs chosen beforehand, and flatters one that was learned from these rows.
+        """
+        if not isinstance(other, StructureFit):
+            raise ValueError(f"other must be a StructureFit, not a {type(other).__name__}.")
+        if {*self.graph.items} != {*other.graph.items} or not np.isclose(self.n_rows, other.n_rows):
+            raise ValueError("The two fits must have the same items and the same rows.")
+        mine, theirs = (fit._matrix("correlation") for fit in (self, other))
+        if (abs(mine - theirs) / self._matrix("correlation_se")).mean(axis=None) > 0.3:
+            raise ValueError("The two fits have different correlations, so their rows differ.")
+        test = measures.difference_test(
+            [self.graph, other.graph], [self._tests[0], other._tests[0]]
+        )
+        table = pd.DataFrame([self.fit_indices, other.fit_indices]).join(test)
+        return table.set_axis(["this", "other"])
+
     def embed(self, data: Any, *, method: str = "auto") -> Any:
         """Return factor scores that use the edges, with their uncertainty.
 
@@ -172,7 +261,7 @@ class StructureFit:
         method : {"auto", "exact", "composite"}
             The posterior under the full likelihood, or the maximum of Silva's composite objective.
             "exact" is a normal approximation with Gaussian edges or more than three factors.
-            "auto" is "exact" where the graph allows it.
+            "auto" is "exact" or, if Frank edges are too dense for it, that normal approximation.
 
         Returns
         -------
@@ -184,26 +273,31 @@ class StructureFit:
 
     def summary(self) -> str:
         """Return the fit as text: items, factors, the largest edges, and notes."""
-        graph, edges, slope = self.graph, self.edges, self.slope
+        graph, edges, own = self.graph, self.edges, slice(len(self.graph.items))
         items = pd.DataFrame(
             {
                 "factor": self._axis("factor")[graph.item_factor],
-                "slope": slope,
-                "slope_se": self._errors.slope,
-                "loading": slope / np.sqrt(1 + slope**2),
+                "slope": self.slope,
+                "slope_se": self._errors.slope[own],
+                "loading": self.loadings.to_numpy()[*graph.loadings[:, own]],
+                "loading_se": self._loading_errors[own],
                 "edges": graph.degree,
             }
         )
         edges = edges.sort_values("effect", key=abs, ascending=False).iloc[:, 2:]
+        crossed = f" and {len(graph.cross_loadings)} cross-loadings" * bool(graph.cross_loadings)
         parts = [
-            f"{len(edges)} {self.family.title()} edges among {len(items)} items of "
+            f"{len(edges)} {self.family.title()} edges{crossed} among {len(items)} items of "
             f"{len(graph.factors)} factors, from {self.n_rows:,.0f} rows\n"
             f"Method {self.method!r} stopped because {self.stopped}.\n"
             f"Residual correlations: root mean square {self.srmr:.3f}, "
-            f"largest {self.pairs['residual'].abs().max():.3f}"
+            f"largest {self.pairs['residual'].abs().max():.3f}\n"
+            + "χ² {chisq:.1f} on {df:.0f} df, CFI {cfi:.3f}, TLI {tli:.3f}, RMSEA {rmsea:.3f}, "
+            "SRMR {srmr:.3f}".format(**self.fit_indices)
         ]
-        for table in items, self.corr, edges.head(_SHOWN_EDGES).dropna(axis=1, how="all"):
-            if len(table):
+        factors = pd.concat([self.corr, self.reliability], axis=1)
+        for table in items, factors, self.cross_loadings.iloc[:, 2:], edges.head(_SHOWN_EDGES):
+            if len(table := table.dropna(axis=1, how="all")):
                 parts.append(table.to_string(float_format="{:.3f}".format, index_names=False))
         if len(edges) > _SHOWN_EDGES:
             parts[-1] += f"\n… and {len(edges) - _SHOWN_EDGES} smaller edges"
@@ -215,8 +309,13 @@ class StructureFit:
         return self.summary()
 
     def plot_graph(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the mixed graph: factors outside, their items on a circle, and edges as chords."""
-        return plots.plot_graph(self.graph, self.edges["effect"].to_numpy(), ax)
+        """Draw factors around a circle of items, edges as chords, and cross-loadings dashed."""
+        return plots.plot_graph(
+            self.graph,
+            self.edges["effect"].to_numpy(),
+            self.cross_loadings["loading"].to_numpy(),
+            ax,
+        )
 
     def plot_residuals(self, ax: "Axes | None" = None) -> "Axes":
         """Draw `residuals` as a heat map, with a dot at each edge."""

@@ -16,10 +16,13 @@ from pm_shuffle.cca.data.encoding import Encoding, check_scale
 from pm_shuffle.cca.families.correlation import is_correlation
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
+from pm_shuffle.cca.pairs.indices import Test
 
-FORMAT, VERSION = "pm_shuffle.StructureFit", 1
+FORMAT, VERSION = "pm_shuffle.StructureFit", 2
 
-_PLAIN = ("method", "n_rows", "stopped", "notes")
+_PLAIN = ("method", "n_rows", "stopped", "converged", "notes")
+_MAPPINGS = ("factors", "anchors", "levels", "missing")
+_LISTS = ("edges", "reversed", "family", "uncorrelated", "cross_loadings")
 _TABLES = ("pairs", "path")
 _NOT_FLOAT = ("item_1", "item_2", "status", "action", "n_edges")
 # The priors keep every estimate far below this.
@@ -36,10 +39,8 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         **{name: fields[name] for name in _PLAIN},
-        "family": graph.family,
-        "factors": list(graph.factors.items()),
-        "edges": graph.edges,
-        "reversed": graph.reversed,
+        # JSON would turn a mapping's keys into text.
+        **{name: [*x.items()] if name in _MAPPINGS else x for name, x in graph.arguments.items()},
         "encoding": [
             {"item": item, "levels": levels, "missing": fields["encoding"].missing[item]}
             for item, levels in fields["encoding"].levels.items()
@@ -47,9 +48,13 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
         "estimates": _as_lists(
             fields["_estimates"]._asdict() | {"search_slope": fields["_search_slope"]}
         ),
-        "errors": _as_lists(fields["_errors"]._asdict()),
+        "errors": _as_lists(fields["_errors"]._asdict() | {"loadings": fields["_loading_errors"]}),
+        **_as_lists({"tests": np.array(fields["_tests"])}),
+        "loading_probability": None,
         **{name: _as_lists(fields[name]) for name in _TABLES},
     }
+    if fields["_loading_probability"] is not None:
+        record |= _as_lists({"loading_probability": fields["_loading_probability"]})
     _replace(Path(path).resolve(), json.dumps(record, allow_nan=False))
 
 
@@ -88,31 +93,64 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         raise ValueError(f"{path} is not a saved fit: {error}") from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise ValueError(f"{path} is not a saved fit: it lacks the format {FORMAT!r}.")
-    if record.get("version") != VERSION:
+    if record.get("version") not in (1, VERSION):
         raise ValueError(
             f"{path} has the file version {record.get('version')!r}, but this release of "
-            f"pm_shuffle reads version {VERSION}."
+            f"pm_shuffle reads versions up to {VERSION}."
         )
     try:
-        return _fields(record)
+        return _fields(_from_version_1(record) if record["version"] == 1 else record)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged fit: {error!r}") from error
 
 
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """That version has one loading an item, and no χ², which takes the rows."""
+    slope, error = (
+        np.array(record[part]["slope"], dtype=float) for part in ("estimates", "errors")
+    )
+    n_factors, n_pairs = (
+        len(record["factors"]),
+        sum(x is not None for x in record["pairs"]["correlation"]),
+    )
+    df = n_pairs - len(slope) - n_factors * (n_factors - 1) // 2 - len(record["edges"])
+
+    def is_run(scale: list[Any]) -> bool:
+        return isinstance(scale[0], int) and scale == list(range(scale[0], scale[0] + len(scale)))
+
+    # It does not say which levels were declared. Any but a run of numbers may have been.
+    return record | {
+        "uncorrelated": [],
+        "cross_loadings": [],
+        "anchors": [],
+        "levels": [(x["item"], x["levels"]) for x in record["encoding"] if not is_run(x["levels"])],
+        "missing": [(x["item"], x["missing"]) for x in record["encoding"] if x["missing"]],
+        "converged": not any("did not converge" in note for note in record["notes"]),
+        "errors": record["errors"] | {"loadings": error * np.hypot(1, slope) ** -3},
+        "tests": [[None, max(df, 0), None, None], [None, n_pairs, None, None]],
+        "loading_probability": None,
+    }
+
+
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     graph = ItemGraph(
-        dict(record["factors"]), record["edges"], record["reversed"], family=record["family"]
+        **{name: dict(record[name]) for name in _MAPPINGS},
+        **{name: record[name] for name in _LISTS},
     )
-    estimates = _as_arrays(record["estimates"])
+    estimates, errors = _as_arrays(record["estimates"]), _as_arrays(record["errors"])
+    chances, shape = record["loading_probability"], (len(graph.items), len(graph.factors))
     parts = [{row["item"]: row[key] for row in record["encoding"]} for key in ("levels", "missing")]
     fields = {
         "graph": graph,
-        "encoding": Encoding(parts[0], parts[1]),
+        "encoding": Encoding(parts[0], parts[1], tuple(graph.levels)),
         **{name: record[name] for name in _PLAIN},
         **{name: pd.DataFrame(_as_arrays(record[name])) for name in _TABLES},
         "_search_slope": estimates.pop("search_slope").reshape(len(graph.items)),
         "_estimates": Parameters(**estimates),
-        "_errors": Parameters(**_as_arrays(record["errors"])),
+        "_loading_errors": errors.pop("loadings").reshape(graph.loadings.shape[1]),
+        "_errors": Parameters(**errors),
+        "_loading_probability": chances and np.array(chances, dtype=float).reshape(shape),
+        "_tests": tuple(map(Test._make, np.array(record["tests"], dtype=float).reshape(2, -1))),
     }
     _check_estimates(fields)
     _check_pairs(graph, fields["pairs"])
@@ -128,7 +166,7 @@ def _check_estimates(fields: dict[str, Any]) -> None:
         check_scale(item, scale)
     sizes = encoding.n_categories
     exists = np.arange(1, sizes.max()) < sizes[:, None]
-    shapes = (len(graph.factors),) * 2, sizes.shape, exists.shape, (len(graph.edges),)
+    shapes = (len(graph.factors),) * 2, graph.loadings.shape[1:], exists.shape, (len(graph.edges),)
     for name, shape, values, errors in zip(
         Parameters._fields, shapes, estimates, fields["_errors"], strict=True
     ):
@@ -141,7 +179,8 @@ def _check_estimates(fields: dict[str, Any]) -> None:
     cutpoints[~exists] = np.inf
     valid = {
         "cutpoints": (cutpoints[:, 1:] > cutpoints[:, :-1])[exists[:, 1:]].all(),
-        "corr": is_correlation(corr),
+        "corr": is_correlation(corr)
+        and np.count_nonzero(corr[~graph.is_correlated]) == len(graph.uncorrelated),
         "dependence": graph.edge_family.penalty(graph.edge_items, dependence),
         "n_rows": fields["n_rows"] > 0,
     }
@@ -153,7 +192,9 @@ def _check_estimates(fields: dict[str, Any]) -> None:
 def _check_pairs(graph: ItemGraph, pairs: pd.DataFrame) -> None:
     ends = pd.Series(zip(pairs["item_1"], pairs["item_2"], strict=True))
     edges = ends[pairs["status"].str.startswith("edge")]
-    if list(ends) != list(combinations(graph.items, 2)) or list(edges) != graph.edges:
+    if list(ends) != list(combinations(graph.items, 2)) or {*map(frozenset, edges)} != {
+        *map(frozenset, graph.edges)
+    }:
         raise ValueError("its pairs do not match its items and edges")
     if (pairs["correlation"].abs() > 1).any() or (abs(pairs["probability"] - 0.5) > 0.5001).any():
         raise ValueError("its pairs have a correlation or a probability out of range")

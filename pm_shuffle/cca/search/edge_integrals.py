@@ -63,7 +63,7 @@ class EdgeCurves:
         return np.maximum(self._basis(theta) @ self._series[0], SMALLEST_CELL)
 
     def slopes(self, theta: np.ndarray) -> np.ndarray:
-        """Return the derivatives of `mass` in both loadings, the factors' correlation and θ."""
+        """Return the derivatives of `mass` in both communalities, the pair's product and θ."""
         return self._basis(theta) @ self._series[1:]
 
     def loglik(self, theta: np.ndarray) -> np.ndarray:

@@ -1,11 +1,15 @@
 """The estimates for the graph that a search ends in, whichever search it was."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from pm_shuffle.cca.families.family import FRANK, EdgeFamily
+from pm_shuffle.cca.families.residuals import residual_correlation
+from pm_shuffle.cca.laws.elimination import GraphTooWideError, elimination_order
 from pm_shuffle.cca.laws.parameters import Parameters
+from pm_shuffle.cca.pairs import indices
 from pm_shuffle.cca.pairs.fit import PairFit, least_squares
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import DiagonalPrecision
@@ -18,92 +22,182 @@ from pm_shuffle.cca.search.problem import BELOW_FLOOR, Outcome, Problem
 _STRONGEST_THETA = 35.0
 # A pair is out of reach if it lies this many standard errors beyond what its edge can do.
 _OUT_OF_REACH = 3.0
+# A Frank edge's effect on a polychoric correlation differs from its residuals' by less than this.
+_SKEW = 0.15
+# Frank edges fit as well if they add no more than this to the χ², and 1 for each edge.
+_AS_WELL = 6.0
 
 
 @dataclass(frozen=True)
 class FinalFit:
-    """A graph's fit in the user's family, and what the pairs say free of any family.
+    """A graph's fit in its family, and its fit with Gaussian edges, which measures their effects.
 
     Attributes
     ----------
-    effect, effect_error : ndarray, shape (edges,)
-        Each edge's residual correlation in the user's coding, and its standard error.
+    errors, loading_errors : Parameters, ndarray
+        With the doubt about the graph.
     unreachable : ndarray of bool, shape (edges,)
-    boundary : ndarray of bool
-        For each loading and factor correlation, whether the data push it to ±1.
+    tests : tuple of Test
+        Of the model, and of independence.
     """
 
     fit: PairFit
+    normal: PairFit
     errors: Parameters
-    effect: np.ndarray
-    effect_error: np.ndarray
+    loading_errors: np.ndarray
     unreachable: np.ndarray
-    boundary: np.ndarray
+    tests: tuple[indices.Test, indices.Test]
 
 
-def final_fit(problem: Problem, outcome: Outcome, family: EdgeFamily) -> FinalFit:
-    """Fit the outcome's graph, less any edge whose fitted effect is below the floor."""
-    free = _fit_above_floor(problem, outcome)
-    shared, effect = np.split(free.vector, [free.model.n_shared])
-    errors, model = free.standard_errors(), problem.model(outcome.pairs, family)
-    effect_error = errors.dependence
+def final_fit(
+    problem: Problem, outcome: Outcome, family: EdgeFamily | None, turned: np.ndarray | None
+) -> FinalFit:
+    """Fit the outcome's graph, less any addition whose fitted size is below the floor.
+
+    Without a family, the edges are Frank's if those fit as well as Gaussian ones. ``turned`` flags
+    the items that Frank edges see reversed, unless those are to be learned.
+    """
+    normal = _fit_above_floor(problem, outcome)
+    problem = problem.with_graph(normal.model.graph)
+    normal = replace(normal, probes=indices.probes(normal.model.statistics))
+    fit, unreachable = normal, _falls_short(normal, normal.model, normal.vector, 0)
     if not outcome.pairs:
-        fit, unreachable = replace(free, model=model), effect != 0
-    elif family.is_copula:
-        fit, errors, unreachable = _frank_fit(problem, outcome.pairs, shared, effect, effect_error)
-    else:
-        fit = _pooled_fit(model, model.statistics.variance, shared)
-        errors = fit.standard_errors()
-        unreachable = np.abs(_shortfall(model, fit.vector)) > _OUT_OF_REACH * effect_error
-    fit = replace(fit, converged=fit.converged and free.converged)
-    return FinalFit(fit, errors, effect, effect_error, unreachable, free.at_boundary())
+        fit = replace(normal, model=problem.model([], family or FRANK))
+    elif family is FRANK or (family is None and _frank_may_serve(normal)):
+        frank, lost = _frank_fit(problem, normal, turned)
+        if family or not (lost.any() or _squares(frank) > _squares(normal) + _AS_WELL + len(lost)):
+            fit, unreachable = replace(frank, converged=frank.converged and normal.converged), lost
+    source = fit if outcome.pairs else normal
+    errors, of_loadings = _with_doubt(source, outcome)
+    errors.dependence[unreachable] = np.nan
+    tests = indices.tests(normal, fit.model.misfit(fit.vector)[0])
+    return FinalFit(fit, normal, errors, of_loadings, unreachable, tests)
 
 
 def _fit_above_floor(problem: Problem, outcome: Outcome) -> PairFit:
-    """Fit free residual correlations, and drop the weakest edge while it is below the floor."""
+    """Fit Gaussian edges, and drop the weakest additions while they are below the floor."""
+    problem, vector = problem.with_graph(outcome.graph or problem.graph), outcome.vector
+    matrices = problem.model([]).pattern.matrices(vector)
     while True:
         model = problem.model(outcome.pairs)
-        free = _pooled_fit(model, model.statistics.variance, outcome.vector)
-        sizes = np.abs(free.parameters.dependence)
-        if sizes.min(initial=np.inf) >= problem.min_effect:
-            return free
-        weakest = outcome.pairs[np.argmin(sizes)]
-        outcome.toggle(weakest, np.nan)
-        problem.leave_out(outcome, weakest, BELOW_FLOOR)
-
-
-def _frank_fit(
-    problem: Problem, pairs: list[int], shared: np.ndarray, effect: np.ndarray, error: np.ndarray
-) -> tuple[PairFit, Parameters, np.ndarray]:
-    """Return the fit of the best-turned graph, its errors, and which edges are out of reach."""
-    signs = edge_orientation(problem, pairs, shared, effect)
-    model = problem.model(pairs, FRANK, signs)
-    turned = np.sign(effect) * signs[model.graph.edge_items].prod(axis=1)
-    limit = np.append(shared, turned * _STRONGEST_THETA)
-    unreachable = -np.sign(effect) * _shortfall(model, limit) > _OUT_OF_REACH * error
-    # An edge that falls short would bend the loadings, so its pair has no say in them.
-    variance = model.statistics.variance.copy()
-    variance[model.edge_pairs[unreachable]] = np.inf
-    theta = EdgeCurves.of_edges(model, shared).posterior_mean()
-    fit = _pooled_fit(model, variance, np.append(shared, theta))
-    errors = fit.standard_errors()
-    errors.dependence[unreachable] = np.nan
-    stuck = np.append(np.zeros(len(shared), dtype=bool), unreachable)
-    return replace(fit, vector=np.where(stuck, limit, fit.vector)), errors, unreachable
+        fit = _pooled_fit(model, model.statistics.variance, model.pattern.vector(*matrices))
+        loading, _, effect = model.split(fit.vector)
+        sizes = np.abs(np.append(loading, effect))
+        sizes[: problem.n_required] = np.inf
+        sizes[len(loading) :][np.isin(outcome.pairs, problem.required_pairs)] = np.inf
+        for factor in range(problem.open_loadings.shape[1], model.pattern.shape[1]):
+            own = np.flatnonzero(model.pattern.factor == factor)
+            sizes[own[np.argsort(sizes[own])[-3:]]] = np.inf  # a wording factor keeps three items
+        if sizes.min() >= problem.min_effect:
+            return fit
+        # Dropping one moves the others, so only those well below the floor go together.
+        weak = sizes <= max(sizes.min(), 0.7 * problem.min_effect)
+        for pair in np.compress(weak[len(loading) :], outcome.pairs):
+            outcome.toggle(pair, np.nan)
+            problem.leave_out(outcome, pair, BELOW_FLOOR)
+        kept = model.graph.loadings[:, ~weak[: len(loading)]][:, problem.n_required :]
+        problem = problem.with_graph(problem.graph_with(problem.graph, kept))
+        matrices = model.pattern.matrices(fit.vector)
 
 
 def _pooled_fit(model: PairModel, variance: np.ndarray, start: np.ndarray) -> PairFit:
     """Alternate between weighted least squares and learning the prior on the slopes."""
     pooled = PooledModel(model.statistics, model.graph)
-    vector = np.pad(start, (0, model.n_shared + len(model.edge_pairs) - len(start)))
+    vector = model.within_bounds(
+        np.pad(start, (0, model.n_shared + len(model.edge_pairs) - len(start)))
+    )
     precision = DiagonalPrecision(variance)
     for tolerance in 1e-2, 1e-2, 1e-7:
-        pooled = pooled.relearn(vector, PairFit(pooled, vector, precision).bread.diagonal())
+        pooled = pooled.relearn(vector, PairFit(pooled, vector, precision).bread)
         fit = least_squares(pooled, precision, vector, tolerance)
         vector = fit.vector
     return fit
 
 
-def _shortfall(model: PairModel, vector: np.ndarray) -> np.ndarray:
-    """Return each edge's implied less its observed correlation, on the residuals' scale."""
-    return (model.misfit(vector)[0] / model.residual_scale(vector))[model.edge_pairs]
+@cache
+def _greatest_effect(degree1: int, degree2: int) -> float:
+    return residual_correlation(degree1, degree2, _STRONGEST_THETA)
+
+
+def _frank_may_serve(normal: PairFit) -> bool:
+    """Rule out, without a fit, a graph that is too wide or whose edges are far too strong."""
+    graph = normal.model.graph
+    try:
+        elimination_order(graph)
+    except GraphTooWideError:
+        return False
+    reach = [_greatest_effect(*each) for each in np.sort(graph.degree[graph.edge_items]).tolist()]
+    least = (
+        np.abs(normal.parameters.dependence) - _OUT_OF_REACH * normal.standard_errors().dependence
+    )
+    return bool((least < np.add(reach, _SKEW)).all())
+
+
+def _frank_fit(
+    problem: Problem, normal: PairFit, is_reversed: np.ndarray | None
+) -> tuple[PairFit, np.ndarray]:
+    """Return the fit of the best-turned graph, and which edges are out of reach."""
+    pairs, (shared, effect) = (
+        normal.model.edge_pairs.tolist(),
+        np.split(normal.vector, [normal.model.n_shared]),
+    )
+    if is_reversed is None:
+        signs = edge_orientation(problem, pairs, shared, effect)
+    else:
+        signs = np.where(is_reversed, -1, 1)
+    model = problem.model(pairs, FRANK, signs)
+    turned = np.sign(effect) * signs[model.graph.edge_items].prod(axis=1)
+    limit = np.append(shared, turned * _STRONGEST_THETA)
+    unreachable = _falls_short(normal, model, limit, np.sign(effect))
+    # An edge that falls short would bend the loadings, so its pair has no say in them.
+    variance = model.statistics.variance.copy()
+    variance[model.edge_pairs[unreachable]] = np.inf
+    theta = EdgeCurves.of_edges(model, shared).posterior_mean()
+    fit = _pooled_fit(model, variance, np.append(shared, theta))
+    stuck = np.append(np.zeros(len(shared), dtype=bool), unreachable)
+    return replace(fit, vector=np.where(stuck, limit, fit.vector)), unreachable
+
+
+def _squares(fit: PairFit) -> float:
+    return (fit.model.misfit(fit.vector)[0] ** 2 / fit.model.statistics.variance).sum()
+
+
+def _falls_short(
+    normal: PairFit, model: PairModel, vector: np.ndarray, side: np.ndarray | int
+) -> np.ndarray:
+    """Flag the edges whose pair lies far beyond a model, on the given side or else on either."""
+    gap = -(model.misfit(vector)[0] / np.sqrt(model.statistics.variance))[model.edge_pairs]
+    error = normal.standard_errors().dependence * model.residual_scale(vector)[model.edge_pairs]
+    gap /= np.maximum(error / np.sqrt(model.statistics.variance[model.edge_pairs]), 1)
+    return np.where(side, side * gap, np.abs(gap)) > _OUT_OF_REACH
+
+
+def _with_doubt(fit: PairFit, outcome: Outcome) -> tuple[Parameters, np.ndarray]:
+    """Return the parameters' and the loadings' errors, with their distance from any rivals'."""
+    errors, pattern = fit.standard_errors(), fit.model.pattern
+    of_loadings = np.sqrt(fit.covariance.diagonal()[: len(pattern.item)])
+    if outcome.rivals is None:
+        return errors, of_loadings
+    (draws, weights), n_items = outcome.rivals, pattern.shape[0]
+    loadings, corr = draws[:, :n_items], draws[:, n_items:]
+    share = (loadings @ corr * loadings).sum(axis=2) - pattern.communalities(fit.vector)
+    sign = np.copysign(1, (loadings * pattern.matrices(fit.vector)[0]).sum(axis=1, keepdims=True))
+    loading = (loadings * sign)[:, pattern.item, pattern.factor] - fit.vector[: len(pattern.item)]
+
+    def added(error: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        return np.sqrt(error**2 + np.average(gaps**2, axis=0, weights=weights))
+
+    # The stretch from loadings to slopes, to first order: a draw may lie beyond the boundary.
+    stretch, (_, slope, cutpoints, _) = (
+        (1 - pattern.communalities(fit.vector)) ** -0.5,
+        fit.parameters,
+    )
+    growth = share * stretch**2 / 2
+    return Parameters(
+        added(errors.corr, corr * sign * sign.mT - fit.parameters.corr) * (errors.corr > 0),
+        added(errors.slope, loading * stretch[pattern.item] + slope * growth[:, pattern.item]),
+        added(
+            errors.cutpoints, np.where(np.isfinite(cutpoints), cutpoints, 0) * growth[:, :, None]
+        ),
+        errors.dependence,
+    ), added(of_loadings, loading)

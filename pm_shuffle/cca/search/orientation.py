@@ -16,7 +16,7 @@ from pm_shuffle.cca.families.family import FRANK
 from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL
 from pm_shuffle.cca.search.edge_integrals import EdgeCurves
 from pm_shuffle.cca.search.item_groups import ItemGroup, factor_grid
-from pm_shuffle.cca.search.problem import Problem, item_directions
+from pm_shuffle.cca.search.problem import Problem, directions
 
 
 def edge_orientation(
@@ -43,8 +43,11 @@ def edge_orientation(
 def search_orientation(problem: Problem) -> np.ndarray:
     """Return signs for a search that has no edges yet, whichever way the items are keyed."""
     model, vector = problem.plain.model, problem.plain.vector
-    signs, (first, second) = item_directions(model, vector), problem.tables.pairs
-    misfit = model.statistics.correlation - model.pattern.correlations(vector)[0]
+    signs, (first, second) = (
+        directions(model.graph, *model.pattern.matrices(vector))[0],
+        problem.tables.pairs,
+    )
+    misfit = model.statistics.correlation - model.pattern.correlations(vector)
     misfit *= signs[first] * signs[second] / np.sqrt(model.statistics.variance)
     pairs = np.argsort(-misfit)[: min(len(signs) * 3 // 4, (misfit > 0).sum())]
     evidence = _triple_evidence(problem, pairs.tolist(), vector, misfit[pairs], signs).sum()
@@ -67,12 +70,13 @@ def _triple_evidence(
     triples = np.array([np.unique(ends[(ends == item).any(axis=1)][:2]) for item in centres])
     shape = (problem.tables.counts.shape[1],) * 3
     counts = problem.tables.rows.total(partial(_count_triples, triples, shape), len(signs))
-    corr, slope, cutpoints, _ = models[0].parameters(vector)
+    (total, shared), cutpoints = models[0].totals(vector), models[0].parameters(vector).cutpoints
+    slope = total / np.sqrt(1 - total**2)
     for turn, model in zip((1, -1), models, strict=True):
         theta = EdgeCurves.of_edges(model, vector).posterior_mean()
         for centre, items, count in zip(centres, triples, counts, strict=True):
-            factors, seen = graph.item_factor[items], np.flatnonzero(count)
-            nodes, weights = factor_grid(corr[np.ix_(factors, factors)], step=1.1)
+            seen = np.flatnonzero(count)
+            nodes, weights = factor_grid(shared[np.ix_(items, items)], step=1.1)
             group = ItemGroup(model.graph, items)
             codes = np.transpose(np.unravel_index(seen, shape)) - 1
             mass = group.probabilities(codes, nodes * slope[items], cutpoints, theta[group.edges])

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.pairs.model import PairModel
 
 # Heavy tails leave alone an item that is clearly unlike the rest.
@@ -19,35 +18,26 @@ _EXTRA_ITEMS, _EXTRA_DISTANCE = 2, 0.4
 
 @dataclass(frozen=True)
 class PooledModel(PairModel):
-    """A pairwise model in which the slopes' sizes are Student t around a common centre."""
+    """A pairwise model in which the total slopes' sizes are Student t around a common centre."""
 
     centre: float = 1.0
     scale: float = 1.0
 
-    def _weights(self, gap: np.ndarray) -> np.ndarray:
-        return (_TAILS + 1) / (_TAILS * self.scale**2 + gap**2)
+    def slope_prior(self, slope: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Expand minus the log prior of the sizes of the items' total slopes, item by item."""
+        (value, gradient, bend), gap = super().slope_prior(slope), slope - self.centre
+        weight = (_TAILS + 1) / (_TAILS * self.scale**2 + gap**2)
+        value += np.log(self.scale * (weight * self.scale**2) ** -((_TAILS + 1) / 2)).sum()
+        return value, gradient + weight * gap, bend + weight
 
-    def penalty(self, vector: np.ndarray) -> Expansion | None:
-        """Return minus the log prior, or None outside the valid parameters."""
-        weak = super().penalty(vector)
-        if weak is None:
-            return None
-        value, gradient, curvature = weak
-        slope = self.parameters(vector).slope
-        gap, stretch = np.abs(slope) - self.centre, (1 + slope**2) ** 1.5
-        weight, items = self._weights(gap), np.arange(len(slope))
-        gradient[items] += weight * gap * np.sign(slope) * stretch
-        curvature[items, items] += weight * stretch**2
-        return value - (_TAILS + 1) / 2 * np.log(weight).sum(), gradient, curvature
-
-    def relearn(self, vector: np.ndarray, variance: np.ndarray) -> "PooledModel":
-        """Return the model with its centre and scale fitted to estimates with these variances."""
-        size = np.abs(self.parameters(vector).slope)
-        doubt = variance[: len(size)] * (1 + size**2) ** 3
-        model = self
+    def relearn(self, vector: np.ndarray, covariance: np.ndarray) -> "PooledModel":
+        """Return the model with its centre and scale fitted to estimates with this covariance."""
+        size, slopes = self.slope_sizes(vector)
+        doubt = (slopes @ covariance[: self.n_shared, : self.n_shared] * slopes).sum(axis=1)
+        centre, scale = self.centre, self.scale
         for _ in range(10):
-            weight = model._weights(size - model.centre) * model.scale**2
-            centre = np.average(size, weights=weight)
+            weight = (_TAILS + 1) / (_TAILS + ((size - centre) / scale) ** 2)
+            centre = weight @ size / weight.sum()
             squares = weight @ ((size - centre) ** 2 + doubt) + _EXTRA_ITEMS * _EXTRA_DISTANCE**2
-            model = replace(model, centre=centre, scale=np.sqrt(squares / (len(size) + 1)))
-        return model
+            scale = np.sqrt(squares / (len(size) + 1))
+        return replace(self, centre=centre, scale=scale)

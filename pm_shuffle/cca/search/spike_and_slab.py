@@ -1,36 +1,98 @@
 """A collapsed Gibbs sampler for sparse effects under a normal likelihood.
 
 The likelihood is exp(score · e − e' precision e / 2). Each effect is zero, or normal around one
-of a few fixed means, whose odds are learned. The effects are integrated out, so the state is a
+of a few fixed means, whose odds are learned for each group of effects.
+ The effects are integrated out, so the state is a
 kind for each: 0 for none, or the place of its mean in MEANS.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
 from pm_shuffle.backend.jit import jit
 
 MEANS = np.array([0.0, 0.22, 0.42, 0.63, 0.85, -0.22, -0.42, -0.63, -0.85])
 SPREAD = 0.1
 
-# Dirichlet weights. A shared cause is more often slight than strong, and mostly moves two items
-# the way that their factors do.
-_SIZE_PRIOR, _SIGN_PRIOR = np.array([1.5, 1.5, 1.0, 0.5]), np.array([1.0, 0.5])
+# Dirichlet weights. A shared cause is more often slight than strong.
+_SIZE_PRIOR = np.array([1.5, 1.5, 1.0, 0.5])
 _TIGHTNESS = SPREAD**-2
 _SWEEPS_A_DRAW = 4
 _TRADES = 3
 
 
+class Groups(NamedTuple):
+    """Each effect's group. The share of a group's effects that are not zero is Beta(1, rarity).
+
+    ``sign_prior`` has the Dirichlet weights of the two signs. ``unseen`` counts
+    each group's further effects, which are held at zero.
+    """
+
+    group: np.ndarray
+    rarity: np.ndarray
+    sign_prior: np.ndarray
+    unseen: np.ndarray
+
+    def counts(self, kinds: np.ndarray) -> np.ndarray:
+        """Count each kind in each group."""
+        shape = len(self.rarity), len(MEANS)
+        counts = np.bincount(self.group * shape[1] + kinds, minlength=np.prod(shape)).reshape(shape)
+        counts[:, 0] += self.unseen
+        return counts
+
+    def draw_odds(self, rng: np.random.Generator, kinds: np.ndarray) -> np.ndarray:
+        """Draw, for each group, the odds of each kind against none."""
+        share, sign, size = (
+            rng.standard_gamma(prior + counts) for prior, counts in self._laws(kinds)
+        )
+        odds = share[:, 0] / share[:, 1] / sign.sum(axis=1) / size.sum(axis=1)
+        kinds = (sign[:, :, None] * size[:, None]).reshape(len(odds), -1)
+        return np.column_stack([np.ones(len(odds)), odds[:, None] * kinds]).clip(1e-300)
+
+    def log_prior(self, kinds: np.ndarray) -> float:
+        """Return the log probability of the kinds, with the odds integrated out."""
+
+        def log_beta(shapes: np.ndarray) -> np.ndarray:
+            return gammaln(shapes).sum(axis=-1) - gammaln(shapes.sum(axis=-1))
+
+        return sum((log_beta(prior + n) - log_beta(prior)).sum() for prior, n in self._laws(kinds))
+
+    def _laws(self, kinds: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The Dirichlet weights and the counts of presence, of sign and of size."""
+        counts = self.counts(kinds)
+        present = counts[:, 1:].reshape(len(counts), 2, -1)
+        presence = np.column_stack([present.sum(axis=(1, 2)), counts[:, 0]])
+        return [
+            (np.column_stack([np.ones(len(counts)), self.rarity]), presence),
+            (self.sign_prior, present.sum(axis=2)),
+            (_SIZE_PRIOR, present.sum(axis=1)),
+        ]
+
+
 @dataclass(frozen=True)
 class Summary:
-    """Averages over a run, and its last state. ``odds`` are those of each kind against none."""
+    """Averages over a run, and its last state.
+
+    Attributes
+    ----------
+    odds : ndarray, shape (groups, kinds)
+    draws : ndarray, shape (draws, effects)
+        The effects' means given the kinds, along the run.
+    log_mass : float
+        The last state's log joint probability, less each kind's log probability given the rest.
+        That estimates the log of the mass around it, as Chib's identity would with independence.
+    """
 
     probability: np.ndarray
     effect: np.ndarray
     odds: np.ndarray
     kinds: np.ndarray
+    draws: np.ndarray
+    log_mass: float
 
 
 def sample_effects(
@@ -38,34 +100,29 @@ def sample_effects(
     precision: np.ndarray,
     score: np.ndarray,
     kinds: np.ndarray,
+    groups: Groups,
     *,
     n_sweeps: int,
-    prior_zeros: float,
     capacity: int,
 ) -> Summary:
-    """Run the sampler from ``kinds``.
-
-    The share of non-zero effects has a Beta prior with a weight of 1 for them, and
-    ``prior_zeros`` against. At most ``capacity`` effects are non-zero at once.
-    """
-    kinds, n_draws = kinds.copy(), n_sweeps // _SWEEPS_A_DRAW
-    totals, total_odds = np.zeros((2, len(score))), np.zeros(len(MEANS))
-    state = _condition(precision, score, kinds, capacity)
-    for _ in range(n_draws):
-        odds = _draw_odds(rng, np.bincount(kinds, minlength=len(MEANS)), prior_zeros)
+    """Run the sampler from ``kinds``. At most ``capacity`` effects are non-zero at once."""
+    kinds, draws = kinds.copy(), np.zeros((n_sweeps // _SWEEPS_A_DRAW, len(score)))
+    totals, mean_odds = np.zeros((2, len(score))), np.zeros((len(groups.rarity), len(MEANS)))
+    members, covariance, mean, *_ = state = _condition(precision, score, kinds, capacity)
+    for draw in draws:
+        odds = groups.draw_odds(rng, kinds)
         uniforms = rng.random((_SWEEPS_A_DRAW, len(score) + 3 * _TRADES))
-        _sweep(precision, *state, kinds, np.log(odds), uniforms, totals)
-        total_odds += odds
-    probability, effect = totals / (n_draws * _SWEEPS_A_DRAW)
-    return Summary(probability, effect, total_odds / n_draws, kinds)
+        _sweep(precision, *state, kinds, np.log(odds)[groups.group], uniforms, totals)
+        size = np.count_nonzero(kinds)
+        draw[members[:size]] = mean[:size]
+        mean_odds += odds / len(draws)
+    probability, effect = totals / (len(draws) * _SWEEPS_A_DRAW)
 
-
-def _draw_odds(rng: np.random.Generator, counts: np.ndarray, prior_zeros: float) -> np.ndarray:
-    present = counts[1:].reshape(2, -1)
-    sign = rng.dirichlet(_SIGN_PRIOR + present.sum(axis=1))
-    size = rng.dirichlet(_SIZE_PRIOR + present.sum(axis=0))
-    odds = rng.gamma(1 + present.sum()) / rng.gamma(prior_zeros + counts[0])
-    return np.append(1, odds * np.outer(sign, size))
+    centre = _TIGHTNESS * MEANS[kinds]
+    fit = draws[-1] @ (score + centre) - centre @ MEANS[kinds]
+    log_mass = (fit + np.linalg.slogdet(_TIGHTNESS * covariance[:size, :size])[1]) / 2
+    log_mass += _surprise((precision, *state, kinds), np.log(mean_odds)[groups.group])
+    return Summary(probability, effect, mean_odds, kinds, draws, log_mass + groups.log_prior(kinds))
 
 
 def _condition(
@@ -125,6 +182,33 @@ def _pick(shares: np.ndarray, level: float) -> int:
     return place
 
 
+@jit(inline="always")
+def _given_the_rest(state: tuple[np.ndarray, ...], index: int) -> tuple[float, float, int]:
+    """Return an effect's precision and score, and its place among the members if it has one."""
+    _, members, covariance, mean, left_precision, left_score, kinds = state
+    if not kinds[index]:
+        return left_precision[index], left_score[index], 0
+    slot = 0
+    while members[slot] != index:
+        slot += 1
+    precision = 1 / covariance[slot, slot]
+    return precision - _TIGHTNESS, mean[slot] * precision - _TIGHTNESS * MEANS[kinds[index]], slot
+
+
+@jit
+def _surprise(state: tuple[np.ndarray, ...], log_odds: np.ndarray) -> float:
+    """Return minus the sum of each kind's log probability given the rest."""
+    kinds, shares, total = state[6], np.zeros(len(MEANS)), 0.0
+    for index in range(len(kinds)):
+        precision, score, _ = _given_the_rest(state, index)
+        evidence = _weigh(precision, score, log_odds[index], shares)[0]
+        if kinds[index]:
+            total += np.logaddexp(0.0, -evidence) - math.log(max(shares[kinds[index]], 1e-9))
+        else:
+            total += np.logaddexp(0.0, evidence)
+    return total
+
+
 @jit
 def _sweep(
     precision: np.ndarray,
@@ -144,13 +228,8 @@ def _sweep(
     shares, places = np.zeros(len(MEANS)), np.empty(n)
     for sweep in range(len(uniforms)):
         for index in range(n):
-            own_precision, own_score, slot = left_precision[index], left_score[index], 0
-            if kinds[index]:
-                while members[slot] != index:
-                    slot += 1
-                own_precision = 1 / covariance[slot, slot] - _TIGHTNESS
-                own_score = mean[slot] / covariance[slot, slot] - _TIGHTNESS * MEANS[kinds[index]]
-            evidence, effect = _weigh(own_precision, own_score, log_odds, shares)
+            own_precision, own_score, slot = _given_the_rest(state, index)
+            evidence, effect = _weigh(own_precision, own_score, log_odds[index], shares)
             chance = 1 / (1 + math.exp(-evidence))
             totals[0, index] += chance
             totals[1, index] += chance * effect
@@ -171,14 +250,14 @@ def _sweep(
                 places[index] = -np.inf
                 if not kinds[index]:
                     places[index] = _weigh(
-                        left_precision[index], left_score[index], log_odds, shares
+                        left_precision[index], left_score[index], log_odds[index], shares
                     )[0]
                     best = max(best, places[index])
             for index in range(n):
                 places[index] = math.exp(places[index] - best)
                 total += places[index]
             index = _pick(places, where * total)
-            _weigh(left_precision[index], left_score[index], log_odds, shares)
+            _weigh(left_precision[index], left_score[index], log_odds[index], shares)
             size = _add(state, size, index, _pick(shares, level))
 
 

@@ -65,5 +65,5 @@ def _climb(problem: Problem, beliefs: Callable[[PairModel, np.ndarray], Beliefs 
 def _effects(score: PenalisedScore) -> np.ndarray:
     """Foresee the residual correlation at each pair once it no longer pulls on the loadings."""
     model, vector = score.model, score.vector
-    misfit = model.statistics.correlation - model.pattern.correlations(vector)[0]
+    misfit = model.statistics.correlation - model.pattern.correlations(vector)
     return misfit / model.residual_scale(vector) / spare_information(model, vector).clip(0.1)

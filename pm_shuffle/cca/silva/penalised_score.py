@@ -40,7 +40,7 @@ class PenalisedScore:
 
     @cached_property
     def _normal(self) -> NormalPairs:
-        implied = self.model.pattern.correlations(self.vector)[0]
+        implied = self.model.pattern.correlations(self.vector)
         return NormalPairs(self.model.tables, self.model.statistics.thresholds, implied)
 
     @cached_property
@@ -67,27 +67,28 @@ class PenalisedScore:
     def expand(self, beliefs: Beliefs | None) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient of minus `value`, and the expected information."""
         model, pairs = self.model, self.model.edge_pairs
-        (by_rho, in_rho), slopes = self._normal.expand(), model.pattern.correlations(self.vector)[1]
-        score = slopes * by_rho[:, None]
-        information = in_rho[:, None, None] * slopes[:, :, None] * slopes[:, None, :]
+        score, information = (
+            np.pad(x, (0, len(model.graph.degree))) for x in self._normal.expand()
+        )
+        score[pairs] = information[pairs] = 0
 
         theta, weights = beliefs or self._integrals[1:]
         mass, counts = self.curves.mass(theta), self.curves.counts
         relative = self.curves.slopes(theta) * (mass > SMALLEST_CELL) / mass
-        score[pairs] = np.einsum("aetc,etc->ea", relative[:3], counts * weights[:, :, None])
+        places = model.edge_products(self.curves.links)
+        np.add.at(
+            score, places, np.einsum("aetc,etc->ea", relative[:3], counts * weights[..., None])
+        )
         expected = mass * counts.sum(axis=2, keepdims=True) * weights[:, :, None]
         own = np.einsum("aetc,betc->eab", relative * expected, relative)
         if beliefs is None:
             # θ follows the loadings, and takes up most of what its table says about them.
             own -= own[:, :, 3:] * own[:, 3:, :] / (own[:, 3:, 3:] + PRIOR_SCALE**-2)
-        information[pairs] = own[:, :3, :3]
-
-        places = model.pattern.terms[:, :3]
         rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
-        used = (rows >= 0) & (columns >= 0)
-        entries = information[used], (rows[used], columns[used])
-        curvature = sparse.coo_array(entries, shape=(model.n_shared,) * 2).toarray()
-        return -model.pattern.jacobian(score).sum(axis=0), curvature
+        entries = own[:, :3, :3].ravel(), (rows.ravel(), columns.ravel())
+        bend = sparse.diags_array(information) + sparse.csr_array(entries, (len(score),) * 2)
+        jacobian = model.pattern.jacobian(self.vector)
+        return -score @ jacobian, (jacobian.T @ bend @ jacobian).toarray()
 
     def _evidence(self, pairs: np.ndarray, links: np.ndarray) -> np.ndarray:
         return EdgeCurves(self.model, self.vector, pairs, links).integrate()[0]

@@ -101,7 +101,7 @@ def test_sampling_weights_undo_selection_whatever_their_scale():
         (lambda table: table.assign(b=table["k"]), FACTORS, "'b' and 'k' are duplicates"),
         (lambda table: table.assign(b=np.nan), FACTORS, "Nobody answered item 'b'"),
         (lambda table: table.drop(columns="b"), FACTORS, "no column for 'b'"),
-        (lambda table: table, FACTORS | {"again": ["b"]}, "'b' is listed 2 times"),
+        (lambda table: table, FACTORS | {"again": ["b", "b"]}, "'b' is listed 2 times"),
         (lambda table: table.head(0), FACTORS, "no rows"),
     ],
 )

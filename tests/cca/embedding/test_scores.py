@@ -93,12 +93,16 @@ def test_one_row_no_rows_and_a_blank_row(method):
     assert factor_scores(codes[:0], *parameters, method=method)[0].shape == (0, 4)
 
 
-def test_a_wide_graph_falls_back_to_the_composite_objective():
-    graph = numbered_graph(12, combinations(range(12), 2))
+def test_a_wide_graph_gets_the_scores_of_normal_residuals():
+    graph, rng = numbered_graph(12, combinations(range(12), 2)), np.random.default_rng(0)
     parameters = Parameters(np.eye(2), np.ones(12), np.zeros((12, 1)), [5] * 66)
-    arguments = np.ones((1, 12), int), graph, parameters
-    score, _, method = factor_scores(*arguments)
-    assert method == "composite"
-    assert (score > 0).all()
-    with pytest.raises(ValueError, match="method='composite'"):
+    latent = rng.normal(size=(4000, 2))
+    arguments = draw_answers(rng, graph, latent, *parameters[1:]), graph, parameters
+    score, sd, method = factor_scores(*arguments)
+    assert method == "normal"
+    # The mean square of 8,000 standard normals has the standard error 0.016.
+    assert np.mean(((score - latent) / sd) ** 2) == pytest.approx(1, abs=0.08)
+    composite = factor_scores(*arguments, method="composite")[0]
+    assert np.mean((score - latent) ** 2) < np.mean((composite - latent) ** 2)
+    with pytest.raises(ValueError, match="method='auto'"):
         factor_scores(*arguments, method="exact")

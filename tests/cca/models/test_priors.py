@@ -14,13 +14,14 @@ pytestmark = pytest.mark.usefixtures("uncompiled")
 
 
 def test_every_correlation_has_the_lkj_margin():
+    graph = numbered_graph(4, [], n_factors=4)
     with pm.Model():
-        corr = correlation_prior("corr", numbered_graph(4, [], n_factors=4), eta=1.5)
+        corr = correlation_prior("corr", graph, eta=1.5)
     draws = pm.draw(corr, 1500, random_seed=0)
     assert (np.linalg.eigvalsh(draws) > 0).all()
     for first, second in zip(*np.triu_indices(4, 1), strict=True):
         assert stats.kstest(draws[:, first, second], stats.beta(2.5, 2.5, -1, 2).cdf).pvalue > 2e-4
-    root = priors.correlation_root(pt.constant(priors.partial_shares(draws[0])), 4).eval()
+    root = priors.correlation_root(pt.constant(priors.partial_shares(draws[0])), graph).eval()
     np.testing.assert_allclose(root @ root.T, draws[0], atol=1e-12)
 
 

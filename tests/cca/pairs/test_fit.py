@@ -6,7 +6,7 @@ from pm_shuffle import cca_model, learn_structure
 from pm_shuffle.cca.pairs import fit as fitting
 from pm_shuffle.cca.pairs.fit import fit_graph, minimise
 from pm_shuffle.cca.pairs.statistics import PairStatistics
-from pm_shuffle.cca.search import posterior
+from pm_shuffle.cca.search import chain
 from tests.cca.designs import FACTORS, GRAPH
 
 
@@ -65,17 +65,17 @@ def test_a_fit_that_stops_short_is_reported(answers, monkeypatch):
 
 
 def test_a_warm_up_that_does_not_settle_is_reported(answers, monkeypatch):
-    monkeypatch.setattr(posterior, "_WARM_ROUNDS", 1)
+    monkeypatch.setattr(chain, "_WARM_ROUNDS", 1)
     with pytest.warns(UserWarning, match="search did not converge"):
         learn_structure(answers, FACTORS)
 
 
 def test_the_search_ends_on_nan(answers, monkeypatch):
-    def broken(*args, sample=posterior.sample_effects, **kwargs):
+    def broken(*args, sample=chain.sample_effects, **kwargs):
         run = sample(*args, **kwargs)
         run.effect[:] = np.nan
         return run
 
-    monkeypatch.setattr(posterior, "sample_effects", broken)
+    monkeypatch.setattr(chain, "sample_effects", broken)
     with pytest.raises(FloatingPointError, match="did not converge"):
         learn_structure(answers, FACTORS)

@@ -24,7 +24,7 @@ def test_a_fit_without_edges_is_saved(answers, tmp_path):
     [
         (pickle.dumps, "not a saved fit"),
         (lambda record: b"[1]", "not a saved fit"),
-        (lambda record: json.dumps(record | {"version": 2}).encode(), "file version 2"),
+        (lambda record: json.dumps(record | {"version": 3}).encode(), "file version 3"),
         (lambda record: json.dumps(record | {"edges": []}).encode(), "damaged.*dependence"),
     ],
 )
@@ -48,7 +48,16 @@ def test_files_of_the_first_release_open_whole(family, tmp_path):
     scores = fit.embed(pd.DataFrame(known["rows"]))
     pd.testing.assert_frame_equal(scores, pd.DataFrame(expected["scores"]), atol=1e-5)
     fit.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
+    old, new = (json.loads(each.read_text()) for each in (path, tmp_path / "again.json"))
+    of_loadings = new["errors"].pop("loadings")
+    assert {name: new[name] for name in old} == old | {"version": 2}
+    assert fit.converged and StructureFit.load(tmp_path / "again.json").summary() == fit.summary()
+    step = 1e-6 * fit.standard_errors["slope"]
+    moved = np.sin(np.arctan(fit.slope + step)) - fit.loadings.sum(axis=1)
+    np.testing.assert_allclose(of_loadings, 1e6 * moved, rtol=1e-4)
+    assert fit.fit_indices.notna().to_dict() == {
+        name: name in ("df", "srmr") for name in fit.fit_indices.index
+    }
 
 
 @pytest.mark.parametrize(

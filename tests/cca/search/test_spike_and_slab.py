@@ -19,7 +19,7 @@ def test_the_sampler_matches_enumeration():
     rng, kinds, totals = np.random.default_rng(0), np.zeros(3, dtype=int), np.zeros((20, 2, 3))
     state = _condition(precision, precision @ observed, kinds, 3)
     for total in totals:
-        _sweep(precision, *state, kinds, log_odds, rng.random((2000, 12)), total)
+        _sweep(precision, *state, kinds, np.tile(log_odds, (3, 1)), rng.random((2000, 12)), total)
     batches = totals[:, 0] / 2000
     error = batches.std(axis=0, ddof=1) / np.sqrt(len(batches))
     assert (abs(batches.mean(axis=0) - mass @ (states > 0)) < 4.5 * error).all()

@@ -1,0 +1,239 @@
+"""One chain over edges and cross-loadings, from the joint law of the pairs' correlations.
+
+The observed correlations are normal around those of the factors plus a sparse set of effects.
+Each round makes the model linear, integrates the other parameters out, samples the effects, and
+moves the point of linearisation to the posterior mean.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.pairs.fit import check_finite
+from pm_shuffle.cca.pairs.precision import Precision
+from pm_shuffle.cca.search.linearised import Linearised
+from pm_shuffle.cca.search.pooling import PooledModel
+from pm_shuffle.cca.search.problem import Problem, directions
+from pm_shuffle.cca.search.spike_and_slab import SPREAD, Groups, lone_probabilities, sample_effects
+
+_COOLING, _CLEARANCE = 0.6, 1.5
+_WARM_ROUNDS, _WARM_SWEEPS = 30, 40
+_CONFINED_ROUNDS, _CONFINED = 3, 0.8
+# The warm-up ends when the dispersion keeps this share, and no loading moves this far.
+_SETTLED_DISPERSION, _SETTLED_LOADING = 0.9, 0.05
+# The standard deviation of the slight residual correlations that are no edges, at most.
+_BACKGROUND = 0.04
+# The sampler holds at most this many effects an item, among this many pairs (or the least).
+_EFFECTS_AN_ITEM, _PAIRS_AN_ITEM, _LEAST_PAIRS = 4, 8, 600
+# It considers the likely cross-loadings, and this many others.
+_SPARE_LOADINGS = 40
+_LIKELY = 0.02
+# Many cross-loadings would let the factors rotate away from the user's, so the prior counts each
+# possible one as absent this many times.
+_RARITY = 5
+# Effects below this size count as background, which so cannot vanish into many slight edges.
+_SLIGHT = 0.2
+_EDGES, _CROSS_LOADINGS, _WORDING = range(3)
+# Dirichlet weights of the two signs. An effect mostly moves items the way that their factors do,
+# and wording moves all items one way.
+_SIGN_PRIORS = np.array([[1.0, 0.5], [1.0, 1.0], [1.0, 1e-9]])
+
+
+class Round(NamedTuple):
+    """Posterior means. Those of loadings are matrices, items × factors.
+
+    ``log_mass`` estimates the posterior mass around the chain, up to a constant. ``draws`` has
+    Λ and Σ, one above the other, for each graph that the chain drew.
+    """
+
+    loadings: np.ndarray
+    corr: np.ndarray
+    loading_probability: np.ndarray
+    effect: np.ndarray
+    probability: np.ndarray
+    log_mass: float
+    draws: np.ndarray
+
+
+@dataclass
+class Chain:
+    """The sampler's state between rounds.
+
+    Attributes
+    ----------
+    graph : ItemGraph
+        What is required, and any wording factor with all its loadings, which are optional.
+    dependence : ndarray
+        Of the required edges.
+    dispersion : float
+        The factor on the covariance of the pairs' correlations.
+    """
+
+    problem: Problem
+    precision: Precision
+    graph: ItemGraph
+    model: PooledModel
+    last: Round
+    dependence: np.ndarray
+    pair_kinds: np.ndarray
+    loading_kinds: np.ndarray
+    dispersion: float = np.inf
+    settled: bool = False
+
+    @classmethod
+    def start(
+        cls, problem: Problem, precision: Precision, graph: ItemGraph, loadings: np.ndarray
+    ) -> "Chain":
+        """Start from some loadings, the correlations of the plain fit, and no effect."""
+        _, corr, dependence = problem.plain.model.split(problem.plain.vector)
+        whole, none = np.eye(loadings.shape[1]), np.zeros(len(precision.diagonal))
+        whole[: len(corr), : len(corr)] = corr
+        first = Round(loadings, whole, 0 * loadings, none, none, -np.inf, np.empty(0))
+        model, kinds = PooledModel(problem.plain.model.statistics, graph), np.zeros(loadings.shape)
+        return cls(
+            problem, precision, graph, model, first, dependence, none.astype(int), kinds.astype(int)
+        )
+
+    def warm_up(self) -> None:
+        """Run short rounds until the loadings and the dispersion settle."""
+        for index in range(_WARM_ROUNDS):
+            dispersion, loadings = self.dispersion, self.last.loadings
+            if index < _CONFINED_ROUNDS:
+                # A strong edge drives its items' loadings toward ±1, where steps are tiny.
+                total = np.sqrt((loadings @ self.last.corr * loadings).sum(axis=1, keepdims=True))
+                self.last = self.last._replace(loadings=loadings / (total / _CONFINED).clip(1))
+            moved = np.abs(self.advance(_WARM_SWEEPS).loadings - loadings).max()
+            cooled = self.dispersion > _SETTLED_DISPERSION * dispersion
+            self.settled = index > _CONFINED_ROUNDS and cooled and moved < _SETTLED_LOADING
+            if self.settled:
+                break
+
+    def advance(self, n_sweeps: int, dispersion: float | None = None) -> Round:
+        """Run one round, at a dispersion that is learned unless it is given."""
+        places = self._loading_candidates()
+        model, (first, second) = self.model, self.model.tables.pairs
+        vector = np.append(
+            model.pattern.vector(self.last.loadings, self.last.corr), self.dependence
+        )
+        vector = model.within_bounds(vector)  # a small cross-loading may just have left
+        crossed = np.isin(
+            np.arange(len(vector)), self.problem.n_required + np.arange(places.shape[1])
+        )
+        by_item, by_factor = directions(self.graph, self.last.loadings, self.last.corr)
+        is_wording = places[1] == len(self.problem.graph.factors)
+        of_loadings = np.where(is_wording, 1, by_item[places[0]] * by_factor[places[1]])
+        turn = of_loadings, by_item[first] * by_item[second]
+        scale = model.residual_scale(vector)
+        shift = scale * self.last.effect
+        self.dispersion = dispersion or self._dispersion(model.misfit(vector)[0], shift)
+        linear = Linearised(model, vector, crossed, self.precision, scale, 1 / self.dispersion)
+        diagonal, left_score = linear.lone_pairs(shift)
+        pairs = self._pair_candidates(diagonal, left_score)
+
+        (precision, score), sign = linear.effects(pairs), np.append(turn[0], turn[1][pairs])
+        run = sample_effects(
+            self.problem.rng,
+            precision * np.outer(sign, sign),
+            score * sign,
+            np.append(self.loading_kinds[*places], self.pair_kinds[pairs]),
+            self._groups(places, pairs),
+            n_sweeps=n_sweeps,
+            capacity=min(len(score), _EFFECTS_AN_ITEM * len(by_item)),
+        )
+        vectors = check_finite(linear.vectors(pairs, sign * np.vstack([run.effect, run.draws])))
+        step, n_crossed = vectors[0] - vector, places.shape[1]
+        while model.penalty(vector + _CLEARANCE * step) is None:
+            step /= 2
+        vector = vector + step
+
+        def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            of_loadings, of_pairs = (
+                np.zeros(x.shape, values.dtype) for x in (self.loading_kinds, shift)
+            )
+            of_loadings[*places], of_pairs[pairs] = values[:n_crossed], values[n_crossed:]
+            return of_loadings, of_pairs
+
+        self.loading_kinds, self.pair_kinds = spread(run.kinds)
+        probability = lone_probabilities(diagonal, left_score * turn[1], run.odds[_EDGES])
+        probability *= self.problem.open_pairs
+        probability[pairs] = run.probability[n_crossed:]
+        effect = spread(sign * run.effect)[1] * scale / model.residual_scale(vector)
+        draws = np.array([np.vstack(model.pattern.matrices(each)) for each in vectors[1:]])
+        found = spread(run.probability)[0], effect, probability, linear.log_mass + run.log_mass
+        self.last = Round(*model.pattern.matrices(vector), *found, draws)
+        covariance = np.zeros((len(vector),) * 2)
+        covariance[np.ix_(~crossed, ~crossed)] = linear.covariance
+        self.model, self.dependence = model.relearn(vector, covariance), vector[model.n_shared :]
+        return self.last
+
+    @property
+    def _open_loadings(self) -> np.ndarray:
+        given = self.problem.open_loadings
+        return np.pad(
+            given, [(0, 0), (0, self.loading_kinds.shape[1] - given.shape[1])], constant_values=True
+        )
+
+    def _groups(self, places: np.ndarray, pairs: np.ndarray) -> Groups:
+        """Edges and cross-loadings are rare, and a wording factor may hold any share of items."""
+        n_pairs, n_loadings = self.problem.open_pairs.sum(), self.problem.open_loadings.sum()
+        kind = np.where(places[1] < len(self.problem.graph.factors), _CROSS_LOADINGS, _WORDING)
+        group = np.append(kind, np.full(len(pairs), _EDGES))
+        unseen = ([n_pairs, n_loadings, 0] - np.bincount(group, minlength=3)).clip(0)
+        rarity = np.array([len(self.graph.degree), 1 + _RARITY * n_loadings, 1.0])
+        return Groups(group, rarity, _SIGN_PRIORS, unseen)
+
+    def _dispersion(self, misfit: np.ndarray, shift: np.ndarray) -> float:
+        """Scale the covariance up by as much as the misfit clearly exceeds sampling error.
+
+        At first that anneals the search. In the end it keeps the many slight misfits of real
+        questionnaires from each becoming an edge, and is no more than effects below the floor
+        would explain.
+        """
+        plain, last = self.problem.plain, self.last
+        large = np.abs(last.effect) > _SLIGHT
+        misfit = misfit + shift * large
+        used = len(plain.vector) + large.sum() + last.loading_probability.sum()
+        spare = max(plain.model.tables.testable.sum() - used, 1)
+        excess = misfit @ self.precision.times(misfit) / spare / (1 + 2 * np.sqrt(2 / spare))
+        background = min(self.problem.min_effect / 2, _BACKGROUND)
+        scale = plain.model.residual_scale(plain.vector)
+        slight = 1 + background**2 * np.mean(self.precision.diagonal * scale**2)
+        return max(1.0, min(excess, max(slight, _COOLING * self.dispersion)))
+
+    def _pair_candidates(self, diagonal: np.ndarray, left_score: np.ndarray) -> np.ndarray:
+        """Return the pairs worth sampling, in an order that ignores the items' order and keying."""
+        probability, observed = self.last.probability, self.model.statistics.correlation
+        promise = left_score**2 / (diagonal + SPREAD**-2) + 1e3 * probability * (
+            probability > _LIKELY
+        )
+        promise[self.pair_kinds != 0] = np.inf
+        allowed = np.flatnonzero(self.problem.open_pairs)
+        size = max(_LEAST_PAIRS, _PAIRS_AN_ITEM * len(self.graph.degree))
+        chosen = allowed[np.argsort(-promise[allowed])[:size]]
+        return chosen[np.argsort(np.abs(observed[chosen]).round(9), kind="stable")]
+
+    def _loading_candidates(self) -> np.ndarray:
+        """Put the loadings worth sampling into the model, and return their items and factors."""
+        last, tables, graph = self.last, self.model.tables, self.graph
+        reach, items = last.loadings @ last.corr, np.arange(len(graph.degree))
+        products, observed = reach @ last.loadings.T, self.model.statistics.correlation
+        room = np.sqrt(1 - products.diagonal())
+        left = observed - products[tables.pairs] - np.outer(room, room)[tables.pairs] * last.effect
+        left[self.model.edge_pairs] = 0
+        # A cross-loading counts by what the item's own loading cannot mimic.
+        weight, own = tables.square(self.precision.diagonal), reach[:, graph.item_factor].T
+        mimic = (weight * own) @ reach / ((weight * own**2).sum(axis=1) + 1)[:, None]
+        score = tables.square(self.precision.times(left)) @ reach
+        score -= mimic * score[items, graph.item_factor, None]
+        promise = score**2 / (weight @ reach**2 - mimic * ((weight * own) @ reach) + SPREAD**-2)
+        kept = (self.loading_kinds != 0) | (last.loading_probability > _LIKELY)
+        kept[:, self.problem.open_loadings.shape[1] :] = True
+        allowed = np.flatnonzero(self._open_loadings)
+        ranked = allowed[np.argsort(-np.where(kept, np.inf, promise).flat[allowed])]
+        chosen = ranked[: kept.sum() + _SPARE_LOADINGS]
+        key = (tables.square(observed**2) @ reach**2).flat[chosen].round(9)
+        places = np.array(np.unravel_index(chosen[np.argsort(key, stable=True)], kept.shape))
+        self.model = replace(self.model, graph=self.problem.graph_with(graph, places))
+        return places
