@@ -164,7 +164,7 @@ class ItemGraph:
 
     def replace(self, **changes: Any) -> "ItemGraph":
         """Return a copy with some other arguments, such as ``edges=[]``."""
-        return ItemGraph(**self.arguments | {"family": self.edge_family} | changes)
+        return ItemGraph(**self.arguments | changes)
 
     def with_family(self, family: str | EdgeFamily | None) -> "ItemGraph":
         """Return the same graph with another family of edges. None keeps its own."""
@@ -232,15 +232,17 @@ def _check_loadings(factors: dict[Any, list[Any]]) -> None:
 def _read_anchors(anchors: Any, factors: dict[Any, list[Any]]) -> dict[Any, Any]:
     if not isinstance(anchors, Mapping | None):
         raise ValueError(f"anchors must map a factor's name to one of its items, not {anchors!r}.")
-    for factor in _known(anchors or (), factors, "anchors", "no factor"):
+    anchors = dict(anchors or {})
+    for factor in _known(anchors, factors, "anchors", "no factor"):
         _known([anchors[factor]], factors[factor], "anchors", f"no item of {factor!r}")
-    return dict(anchors or {})
+    return anchors
 
 
 def _read_codes(codes: Any, items: Collection[Any], argument: str) -> dict[Any, list[Any]]:
     if not isinstance(codes, Mapping | None):
         raise ValueError(f"A graph's {argument} must map items to lists, not {codes!r}.")
-    named = _known(codes or (), items, argument, "in no factor")
+    codes = dict(codes or {})
+    named = _known(codes, items, argument, "in no factor")
     return {item: list(_names(codes[item], f"{argument}[{item!r}]")) for item in named}
 
 

@@ -98,7 +98,7 @@ def read_answers(
 
 def declared_codes(
     data: Any, graph: ItemGraph, levels: Declared, missing: Declared
-) -> dict[str, Declared]:
+) -> dict[str, Any]:
     """Return the arguments ``levels`` and ``missing``, filled in with what the graph carries."""
     # An array of numbers holds codes in place of levels that are words.
     words = all(isinstance(level, str) for scale in graph.levels.values() for level in scale)

@@ -74,7 +74,7 @@ class LoadingPattern:
         return sparse.csr_array(entries, shape=(self.n_pairs + self.shape[0], self.size))
 
 
-def _pairs(n_items: int) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(n_items: int) -> tuple[np.ndarray, ...]:
     return np.nonzero(np.arange(n_items)[:, None] < np.arange(n_items))
 
 

@@ -74,7 +74,7 @@ class Problem:
     max_cross_loadings: float
     min_effect: float
     rng: np.random.Generator
-    report: Callable[[str], None]
+    report: Callable[[str], object]
 
     @property
     def tables(self) -> PairTables:

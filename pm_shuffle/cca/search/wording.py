@@ -32,7 +32,8 @@ def is_possible(problem: Problem) -> bool:
     """Tell whether enough items are keyed both ways, and the user leaves room for the factor."""
     graph = problem.graph
     has_room = problem.max_cross_loadings >= len(graph.degree) and graph.is_correlated.all()
-    return has_room and sum(side.sum(axis=1).min() for side in _sides(problem)) >= _LEAST_ITEMS
+    n_against = sum(side.sum(axis=1).min() for side in _sides(problem))
+    return bool(has_room and n_against >= _LEAST_ITEMS)
 
 
 def start(problem: Problem, loadings: np.ndarray) -> tuple[ItemGraph, np.ndarray]:
@@ -52,4 +53,4 @@ def is_wording(problem: Problem, found: Round) -> bool:
     """Tell whether a chain's last factor holds most items of one keying, factor by factor."""
     held = (found.loading_probability[:, -1] > 0.5) & (found.loadings[:, -1] > problem.min_effect)
     shares = [((side & held).sum(axis=1) / side.sum(axis=1)).max() for side in _sides(problem)]
-    return held.sum() >= _LEAST_ITEMS and np.mean(shares) >= _SHARE
+    return bool(held.sum() >= _LEAST_ITEMS and np.mean(shares) >= _SHARE)
