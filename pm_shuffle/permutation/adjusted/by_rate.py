@@ -8,13 +8,12 @@ import numpy as np
 from scipy import interpolate, special, stats
 from scipy.linalg import block_diag
 
-from pm_shuffle.permutation.adjusted import mixture
 from pm_shuffle.permutation.adjusted.blend import Blended, blend, parts
 from pm_shuffle.permutation.adjusted.draws import DRAWS, Answer, noise
-from pm_shuffle.permutation.adjusted.mixture import Mixture
 from pm_shuffle.permutation.model_free import moments
 from pm_shuffle.permutation.model_free.analysis import Analysis
 from pm_shuffle.permutation.model_free.copula import SHARES, Apparent, apparent_shares
+from pm_shuffle.permutation.model_free.mixture import Mixture, mixture_partners
 from pm_shuffle.permutation.model_free.multilevel import Multilevel
 from pm_shuffle.permutation.model_free.partners import Partners
 from pm_shuffle.permutation.model_free.rates import MOST_REDRAWN, Rate
@@ -81,17 +80,12 @@ class ByRate:
     ) -> None:
         self.analysis, self.rate, self.scales, self.rng = analysis, rate, scales, rng
         self.few = Partners(analysis, moments.layer_count(analysis), rng)
-        self.many = Partners(analysis, count := mixture.layer_count(analysis), rng, near=True)
-        self.pooled = (
-            Partners(analysis, count, rng, near=True, pooled=True)
-            if self.many.is_small.any()
-            else None
-        )
+        self.many = mixture_partners(analysis, rng)
         self.solved = {0.0: np.zeros(analysis.size)}  # the likelihood's estimates, by rate
         self.naive = dict(analysis.start), analysis.tilt
 
     def likelihood_fit(self, mean: float) -> tuple[Mixture, np.ndarray | None]:
-        model = Mixture(self.analysis, self.many, self.pooled, self.rate.with_mean(mean))
+        model = Mixture(self.analysis, *self.many, self.rate.with_mean(mean))
         u = model.solve(self.solved[min(self.solved, key=lambda each: abs(each - mean))])
         if u is not None:
             self.solved[mean] = u

@@ -14,9 +14,8 @@ from pm_shuffle.permutation.adjusted.by_rate import ByRate
 from pm_shuffle.permutation.adjusted.draws import Answer
 from pm_shuffle.permutation.adjusted.result import AdjustedFit, Values, describe
 from pm_shuffle.permutation.model.compiled import compile_model
-from pm_shuffle.permutation.model.parameters import hierarchies, parameter_sizes
-from pm_shuffle.permutation.model_free.analysis import Analysis, refusal
-from pm_shuffle.permutation.model_free.multilevel import Multilevel
+from pm_shuffle.permutation.model_free.analysis import Analysis
+from pm_shuffle.permutation.model_free.naive import fit_naively
 from pm_shuffle.permutation.model_free.rates import Rate, has_rate
 from pm_shuffle.permutation.results.naming import Naming
 from pm_shuffle.permutation.start.stages import check_start
@@ -56,11 +55,9 @@ def adjust(
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
     with Progress(*columns, disable=not progressbar) as progress, np.errstate(all="ignore"):
         progress.add_task("Adjusting")
-        analysis, scales = _naive_analysis(model)
-        settled, naive = True, analysis.point(np.zeros(analysis.size))
-        if scales:
-            levels = Multilevel.as_linked(analysis, scales)
-            settled, naive = levels.fit(), analysis.point(levels.u)
+        compiled = compile_model(model)
+        check_start(compiled, compiled.initial_point(0))
+        analysis, naive, scales, _, settled = fit_naively(model, compiled, _MOST_PARAMETERS)
         if has_rate(analysis) and (rate := Rate(analysis)).is_invertible:
             if not analysis.weighs_rows():
                 raise ValueError(
@@ -89,24 +86,6 @@ def adjust(
         Naming(model),
         reporter.at_rate if answer.at_rate else None,
     )
-
-
-def _naive_analysis(model: Model) -> tuple[Analysis, set[str]]:
-    """With the scales of group effects, which it holds still."""
-    compiled = compile_model(model)
-    start = compiled.initial_point(0)
-    sizes = parameter_sizes(model, start, "adjust", _MOST_PARAMETERS)
-    if reason := refusal(compiled):
-        raise ValueError(f"`adjust` cannot take this model, because {reason}. Use pm.sample.")
-    check_start(compiled, start)
-    scales = {model.rvs_to_values[scale].name for _, scale in hierarchies(model, compiled, sizes)}
-    analysis = Analysis(compiled, start, scales)
-    if not analysis.is_peak:
-        raise ValueError(
-            "Even with its links taken as right, the model has no single maximum. Look for "
-            "covariates that repeat each other or never vary, or give them proper priors."
-        )
-    return analysis, scales - analysis.rate_names
 
 
 def _signature(analysis: Analysis, point: Any) -> float:

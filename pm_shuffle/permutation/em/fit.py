@@ -24,7 +24,7 @@ from pm_shuffle.permutation.model.compiled import CompiledModel, compile_model
 from pm_shuffle.permutation.model.objective import Layout
 from pm_shuffle.permutation.model.parameters import ADVICE, hierarchies, parameter_sizes
 from pm_shuffle.permutation.model.scales import Scales
-from pm_shuffle.permutation.model_free.reference import Reference
+from pm_shuffle.permutation.model_free.reference import reference_figures
 from pm_shuffle.permutation.results.naming import Naming
 from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start
@@ -91,7 +91,7 @@ def mcem(
     fit = fit_exactly(model, rng, *options)[0]
     if method == "mcem":
         compiled = compile_model(model, (compile_kwargs or {}).get("mode"))
-        fit.hold_against(Reference(model, compiled).figures())
+        fit.hold_against(reference_figures(model, compiled))
     for problem in fit.problems:
         logging.getLogger("pymc").warning(problem)
     return fit

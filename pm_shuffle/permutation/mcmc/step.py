@@ -22,7 +22,7 @@ from pm_shuffle.permutation.mcmc.watch import DRAWS, Watch
 from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.model.conditional import Conditional, Sweep
 from pm_shuffle.permutation.model.objective import Slice
-from pm_shuffle.permutation.model_free.reference import Reference
+from pm_shuffle.permutation.model_free.reference import reference_figures
 from pm_shuffle.permutation.moves.sweep import Sweeper
 from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
@@ -125,12 +125,13 @@ class PermutationStep(BlockedStep):
         self.watch = Watch() if start and advice else None
         if start and self.compiled.continuous:
             _ = self.compiled.objective  # compiled here, so that each worker need not
-            self.figures = Reference(model, self.compiled).figures()
+            self.figures = reference_figures(model, self.compiled)
         self.stats_dtypes_shapes |= {key: (float, []) for key in self.figures}
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
         self.first_point = initial_point
         if initial_point is None:  # built by hand, before PyMC assigns the other variables
             forget_offers(model)
+            self.digest = self.compiled.digest()
         else:
             check_start(self.compiled, initial_point)
 
@@ -202,12 +203,14 @@ class PermutationStep(BlockedStep):
         if not self.compiled.describes(self.model):
             self.compiled = compile_model(self.model, self.compiled.mode)
         check_start(self.compiled, point)
-        if self.first_point is None:  # built by hand, it may outlive a pm.set_data
+        # Built by hand, it may outlive a pm.set_data.
+        if self.first_point is None and (digest := self.compiled.digest()) != self.digest:
+            self.digest = digest
             now = self._data_facts()
             self.data_facts = (
                 now if now.keys() == self.data_facts.keys() else dict.fromkeys(self.data_facts, -1)
             )
-            fresh = Reference(self.model, self.compiled).figures() if self.figures else {}
+            fresh = reference_figures(self.model, self.compiled) if self.figures else {}
             self.figures = {key: fresh.get(key, np.nan) for key in self.figures}
         sweepers = {each.name: each.structure.sweeper(self.moves) for each in self._conditionals()}
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))

@@ -1,7 +1,9 @@
 """All that the step and MCEM need from a model, compiled once for as long as it is unchanged."""
 
+import pickle
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -138,6 +140,10 @@ class CompiledModel:
             and all(np.shape(x.get_value(borrow=True)) == old for x, old in self.shapes.items())
             and all(np.array_equal(x.get_value(borrow=True), old) for x, old in self.values.items())
         )
+
+    def digest(self) -> bytes:
+        """It changes with the values of any pm.Data."""
+        return sha256(pickle.dumps([each.get_value(borrow=True) for each in self.shapes])).digest()
 
     @cached_property
     def objective(self) -> Objective | None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from pytensor.graph.traversal import explicit_graph_inputs
 
 from pm_shuffle.permutation.core.likelihood import log_densities
 from pm_shuffle.permutation.graph.program import COLUMN
@@ -110,35 +109,17 @@ class Analysis:
         terms = weights * self.densities(u, self.as_linked.columns)
         return bool(abs(heavy(u)[0] - light(u)[0] - terms.sum()) < 1e-5 * (1 + abs(terms).sum()))
 
+    def entries(self, names: Collection[str]) -> np.ndarray:
+        """Which entries belong to some variables."""
+        return np.array([self.layout.name_of(k) in names for k in range(self.size)])
+
     def bounded(self) -> np.ndarray:
-        """Which entries belong to transformed variables, such as scales."""
-        chosen = np.zeros(self.size, bool)
-        for name in self.layout.places.keys() - self.compiled.scales.graphs.keys():
-            chosen[self.layout.places[name]] = True
-        return chosen
+        """The entries of transformed variables, such as scales."""
+        return ~self.entries(self.compiled.scales.graphs)
 
     def predictors(self) -> np.ndarray:
-        """Which entries belong to `predictor_names`."""
-        chosen = np.zeros(self.size, bool)
-        for name in predictor_names(self.compiled) & self.layout.places.keys():
-            chosen[self.layout.places[name]] = True
+        chosen = self.entries(predictor_names(self.compiled))
         return chosen if chosen.any() else ~chosen
-
-
-def refusal(compiled: CompiledModel) -> str | None:
-    """Why a model cannot be analysed in this way, if it cannot."""
-    [conditional, *more] = compiled.conditionals.values()
-    if more:
-        return f"it has several pairings, {list(compiled.conditionals)}"
-    if conditional.why_slow:
-        return f"its likelihood is not a sum over rows: {conditional.why_slow}"
-    pairing, terms = conditional.name, compiled.other_terms
-    linked = [x for x in terms if any(each.name == pairing for each in explicit_graph_inputs([x]))]
-    if shared := compiled.used_by(linked) & rate_names(compiled):
-        return f"the prior of `{pairing}` and the outcomes both depend on {sorted(shared)}"
-    if not compiled.used_by(linked):
-        return f"no parameter of it is linked through `{pairing}`"
-    return "it has no gradient" if compiled.analysis is None else None
 
 
 def predictor_names(compiled: CompiledModel) -> set[str]:

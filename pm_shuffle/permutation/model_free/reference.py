@@ -2,101 +2,91 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pymc import Model
 from scipy import stats
 
 from pm_shuffle.permutation.model.compiled import CompiledModel
-from pm_shuffle.permutation.model.objective import Layout
-from pm_shuffle.permutation.model.parameters import hierarchies, parameter_sizes
 from pm_shuffle.permutation.model_free import moments
-from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate, predictor_names, refusal
+from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate, predictor_names
 from pm_shuffle.permutation.model_free.copula import apparent_shares
 from pm_shuffle.permutation.model_free.means import fit_means
-from pm_shuffle.permutation.model_free.multilevel import Multilevel
+from pm_shuffle.permutation.model_free.mixture import Mixture, mixture_partners
+from pm_shuffle.permutation.model_free.naive import fit_naively
 from pm_shuffle.permutation.model_free.partners import Partners
 from pm_shuffle.permutation.model_free.rates import Rate, has_rate
+from pm_shuffle.permutation.structures import FalseLinks
 
 _MOST_PARAMETERS, _MOST_ENTRIES = 150, 12  # to fit, and to compare
 _BEYOND_NOISE = 3.5  # standard deviations
 _LEAST_NOISE = 0.25  # of the estimate's variance, since a posterior's mean is not its mode
+_STRANGERS = "model_free_strangers"
 _KEY = re.compile(r"model_free_(\d+)_(.*)", re.DOTALL)
 
 
-class Reference:
-    """Its figures are scalars by name, so that a trace can carry them as sample statistics."""
+@np.errstate(all="ignore")
+def reference_figures(model: Model, compiled: CompiledModel) -> dict[str, float]:
+    """Each estimate, and how far chance may put an exact fit from it.
 
-    def __init__(self, model: Model, compiled: CompiledModel) -> None:
-        self.model, self.compiled, self.start = model, compiled, compiled.initial_point(0)
-        self.entries: list[tuple[str, int]] = []
-        try:
-            sizes = parameter_sizes(model, self.start, "adjust", _MOST_PARAMETERS)
-        except ValueError:
-            return
-        if refusal(compiled):
-            return
-        levels = hierarchies(model, compiled, sizes)
-        self.held = {model.rvs_to_values[scale].name for _, scale in levels}
-        slopes, grouped = predictor_names(compiled), {x for pair in levels for x in pair}
-        for variable in sizes.keys() - grouped:
-            if model.rvs_to_values[variable].name in slopes:
-                self.entries += [(variable.name, k) for k in range(sizes[variable])]
-        self.entries = sorted(self.entries, key=lambda each: each[::-1])[:_MOST_ENTRIES]
+    They are scalars by name, so that a trace can carry them as sample statistics.
+    """
+    try:
+        naive = fit_naively(model, compiled, _MOST_PARAMETERS)
+        found = _fit(model, naive.analysis)
+    except (NotImplementedError, ValueError):  # `adjust` says why; an exact fit goes on
+        return {}
+    if found is None:
+        return {}
+    analysis, scales = naive.analysis, compiled.scales
+    x, root = analysis.origin + analysis.basis @ found.u, analysis.basis @ found.noise
+    estimates = scales.constrain(analysis.point(found.u))
+    errors = scales.errors(analysis.start, analysis.layout, x, root)
+    slopes = predictor_names(compiled) - naive.effects - naive.scales
+    names = [each.name for each in model.free_RVs if model.rvs_to_values[each].name in slopes]
+    entries = sorted((k, name) for name in names for k in range(estimates[name].size))
+    return found.figures | {
+        f"model_free{part}_{k}_{name}": float(values[name].flat[k])
+        for k, name in entries[:_MOST_ENTRIES]
+        for part, values in (("", estimates), ("_noise", errors))
+    }
 
-    def blank(self) -> dict[str, float]:
-        return {
-            f"model_free{part}_{k}_{name}": np.nan
-            for name, k in self.entries
-            for part in ("", "_noise")
-        }
 
-    @np.errstate(all="ignore")
-    def figures(self) -> dict[str, float]:
-        """Each estimate, and how far chance may put an exact fit from it. NaN if unknown."""
-        try:
-            found = self._fit() if self.entries else None
-        except (NotImplementedError, ValueError):  # `adjust` says why; an exact fit goes on
-            found = None
-        if found is None:
-            return self.blank()
-        analysis, u, noise = found
-        x, layout = analysis.origin + analysis.basis @ u, analysis.layout
-        scales, root = self.compiled.scales, analysis.basis @ noise
-        values = scales.constrain(analysis.point(u)), scales.errors(analysis.start, layout, x, root)
-        figures = [float(each[name].flat[k]) for name, k in self.entries for each in values]
-        return dict(zip(self.blank(), figures, strict=True))
+class _Found(NamedTuple):
+    u: np.ndarray
+    noise: np.ndarray
+    figures: dict[str, float]
 
-    def _fit(self) -> tuple[Analysis, np.ndarray, np.ndarray] | None:
-        analysis, rng = Analysis(self.compiled, self.start, self.held), np.random.default_rng(0)
-        if not analysis.is_peak:
-            return None
-        if self.held:
-            Multilevel.as_linked(analysis, self.held).fit()
-        naive = np.zeros(analysis.size)
-        rate = Rate(analysis) if has_rate(analysis) else None
-        if rate is None or not rate.is_invertible:
-            if Layout(sorted(analysis.rate_names), self.start).size:
-                return None  # the prior's link probabilities are not known yet
-            estimate = fit_means(self.model, analysis, analysis.scorer(analysis.start)[1], rng)
-            return estimate and (analysis, estimate.u, _noise(estimate))
-        if not analysis.weighs_rows():
-            return None
-        partners = Partners(analysis, moments.layer_count(analysis), rng)
-        if not rate.is_random:
-            estimate = moments.fit_moments(
-                analysis, partners, rate.rates, analysis.as_linked, naive
-            )
-            return analysis, estimate.u, _noise(estimate)
-        posterior = rate.bounded_by(apparent_shares(analysis, partners, rate.rates, naive))
+
+def _fit(model: Model, analysis: Analysis) -> _Found | None:
+    rng, naive = np.random.default_rng(0), np.zeros(analysis.size)
+    rate = Rate(analysis) if has_rate(analysis) else None
+    if rate is None or not rate.is_invertible:
+        if analysis.rate_names:
+            return None  # the prior's link probabilities are not known yet
+        estimate = fit_means(model, analysis, analysis.scorer(analysis.start)[1], rng)
+        return estimate and _Found(estimate.u, _noise(estimate), {})
+    if not analysis.weighs_rows():
+        return None
+    partners, rates, doubt = Partners(analysis, moments.layer_count(analysis), rng), rate.rates, 0
+    if rate.is_random:
+        posterior = rate.bounded_by(apparent_shares(analysis, partners, rates, naive))
         low, middle, high = rate.quantiles(posterior, [0.16, 0.5, 0.84])[0]
-        estimate = moments.fit_moments(
-            analysis, partners, rate.with_mean(middle), analysis.as_linked, naive
-        )
         # The adjustment grows about as the odds of a wrong link do.
-        doubt = (high - low) / 2 / (middle * (1 - middle))
-        return analysis, estimate.u, np.column_stack([_noise(estimate), doubt * estimate.u])
+        rates, doubt = rate.with_mean(middle), (high - low) / 2 / (middle * (1 - middle))
+    estimate = moments.fit_moments(analysis, partners, rates, analysis.as_linked, naive)
+    noise = np.column_stack([_noise(estimate), doubt * estimate.u])
+    few_stand_ins = isinstance(analysis.structure, FalseLinks) and partners.is_small.any()
+    return _Found(estimate.u, noise, _strangers(analysis, rates, rng) if few_stand_ins else {})
+
+
+def _strangers(analysis: Analysis, rates: np.ndarray, rng: np.random.Generator) -> dict[str, float]:
+    """The share of small blocks' false links that are unlike the block's rows, if beyond noise."""
+    mixture = Mixture(analysis, *mixture_partners(analysis, rng), rates)
+    settled = mixture.solve(np.zeros(analysis.size)) is not None
+    is_clear = settled and mixture.outside_evidence > _BEYOND_NOISE**2 / 2
+    return {_STRANGERS: mixture.outside if is_clear else 0.0}
 
 
 def _noise(estimate: Estimate) -> np.ndarray:
@@ -113,6 +103,13 @@ def _noise(estimate: Estimate) -> np.ndarray:
 
 def disagreement(figures: Mapping[Any, Any], exact: Mapping[Any, Any]) -> str | None:
     """A sentence on the worst gap, if it is beyond noise. `exact` has estimates by variable."""
+    if _STRANGERS in figures and (share := np.ravel(figures[_STRANGERS])[0]) > 0:
+        return (
+            f"The blocks of `FalseLinks` are too small for this fit. It takes a false link's "
+            f"covariates from another row of its block, but about {share:.0%} of the false links "
+            "fit none of those. The noise then comes out too large, and the slopes and the rate "
+            "too small. Pass wider `blocks` or none, or use pm_shuffle.adjust, which allows for it."
+        )
     gaps = []
     for key in figures:
         if (match := _KEY.fullmatch(str(key))) and (name := match[2]) in exact:

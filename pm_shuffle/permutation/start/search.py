@@ -17,7 +17,7 @@ from pm_shuffle.permutation.model.compiled import CompiledModel
 from pm_shuffle.permutation.model.objective import weights_name
 from pm_shuffle.permutation.moves.sweep import Sweeper
 
-_MOST_ROUNDS, _MOST_CLIMBS = 100, 30
+_MOST_ROUNDS, _FAR_STEPS = 100, 450
 _MOST_REFRESHED, _MOST_WHITENED = 150, 1000  # parameters: each costs two gradients a time
 _KNEE = 0.98  # the quantile of the densities below which they are bounded
 _GAIN = 0.1  # of log density, below which a fit stops
@@ -41,14 +41,13 @@ class Fitter:
         x = optimise.maximise(function, x, self.root, steps, _GAIN)
         return {**point, **self.slice.layout.unpack(x)}
 
-    def climb(self, point: Point, weights: Point) -> dict[str, np.ndarray]:
+    def climb(self, point: Point) -> dict[str, np.ndarray]:
         """Fit from a start that may be any distance away."""
-        function, pack = self.slice.at({**point, **weights}), self.slice.layout.pack
-        for _ in range(_MOST_CLIMBS):
-            before, point = function(pack(point))[0], self.fit(point, weights, 15, refresh=True)
-            if not function(pack(point))[0] > before + _GAIN:
-                break
-        return dict(point)
+        layout = self.slice.layout
+        if layout.size > _MOST_REFRESHED:
+            return self.fit(point, {}, _FAR_STEPS)
+        x, self.root, _ = optimise.climb(self.slice.at(point), layout.pack(point))
+        return {**point, **layout.unpack(x)}
 
     def distance(self, first: Point, second: Point) -> float:
         """The mean squared difference, in standard errors."""

@@ -70,7 +70,7 @@ def find_start(
         return fitter.fit(point, weights, 10)
 
     fitter = Fitter(compiled, outcome, point)
-    naive = fitter.climb(point, {})
+    naive = fitter.climb(point)
     moving = {
         name: sweeper
         for name, sweeper in sweepers.items()

@@ -16,7 +16,7 @@ from pm_shuffle.permutation.model_free.analysis import Analysis
 from pm_shuffle.permutation.model_free.copula import SHARES, apparent_shares
 from pm_shuffle.permutation.model_free.moments import moment_pairs, solve
 from pm_shuffle.permutation.model_free.partners import Partners
-from tests.permutation.models import QUIET, displace
+from tests.permutation.models import QUIET, displace, line_model
 from tests.permutation.reference import all_pairings
 
 WORDS = "do not follow the outcome model"
@@ -124,3 +124,34 @@ def test_the_exact_routes_report_a_false_model_once_and_a_true_one_never(
         free = trace["sample_stats"]["model_free_0_slope"].values[0, 0]
         assert f"`slope` is {fit.params['slope']:.3g} here, but {free:.3g}" in fit.problems[-1]
         assert abs(free - 0.3) < 4 * pms.adjust(model, progressbar=False).standard_errors["slope"]
+
+
+@pytest.mark.parametrize("strangers", [False, True])
+def test_blocks_too_small_to_stand_in_for_strangers_are_reported_with_the_cure(strangers):
+    rng, n = np.random.default_rng(0), 1500
+    x, blocks = rng.normal(size=n), np.arange(n) // 3
+    others = rng.normal(size=n) if strangers else x[3 * blocks + (np.arange(n) + 1) % 3]
+    y = 2 * np.where(rng.random(n) < 0.1, others, x) + rng.normal(size=n)
+
+    def fit(**size):
+        model = line_model(x, y, lambda: pms.FalseLinks("p", **size, mismatch_rate=0.1))
+        return pms.mcem(model, random_seed=1, tolerance=0.3, progressbar=False)
+
+    problems = fit(blocks=blocks).problems
+    assert ["Pass wider `blocks` or none" in each for each in problems] == [True] * strangers
+    if strangers:
+        cured = fit(n=n)
+        assert not cured.problems
+        assert abs(cured.params["sigma"] - 1) < 4 * cured.standard_errors["sigma"]
+
+
+def test_a_step_built_by_hand_refits_the_model_free_estimate_only_for_new_data(monkeypatch):
+    with counts_model(False) as model:
+        step = pms.PermutationStep()
+        before, point = step.figures["model_free_0_slope"], model.initial_point()
+        with monkeypatch.context() as patch:
+            patch.delattr("pm_shuffle.permutation.mcmc.step.reference_figures")
+            assert step.step(point)[1][0]["model_free_0_slope"] == before
+        pm.set_data({"x": -model["x"].get_value()})
+        step.reset_tuning()
+        assert step.step(point)[1][0]["model_free_0_slope"] == pytest.approx(-before, rel=0.05)

@@ -21,14 +21,18 @@ _LEAST_KEPT, _FIRST_OUTSIDE, _OUTSIDE = 0.1, 0.5, np.linspace(0.002, 0.998, 30)
 _MOST_ROUNDS, _SETTLED = 25, 0.03  # in standard errors
 
 
-def layer_count(analysis: Analysis) -> int:
+def mixture_partners(
+    analysis: Analysis, rng: np.random.Generator
+) -> tuple[Partners, Partners | None]:
+    """From each row's block, and from the whole file if some blocks are small."""
     n = analysis.structure.n
-    return int(min(np.clip(_PAIRS / n, _LEAST_LAYERS, _MOST_LAYERS), max(_MOST_PAIRS / n, 4)))
+    count = int(min(np.clip(_PAIRS / n, _LEAST_LAYERS, _MOST_LAYERS), max(_MOST_PAIRS / n, 4)))
+    own = Partners(analysis, count, rng, near=True)
+    pooled = Partners(analysis, count, rng, near=True, pooled=True) if own.is_small.any() else None
+    return own, pooled
 
 
 class Mixture:
-    """`pooled` are partners from the whole file, which small blocks need."""
-
     def __init__(
         self, analysis: Analysis, partners: Partners, pooled: Partners | None, rates: np.ndarray
     ) -> None:
@@ -39,6 +43,7 @@ class Mixture:
         self.far = [(partners.columns[1:], draws)] * (not self.small.all())
         self.far += [(pooled.columns[1:], _normalised(pooled.shares))] if pooled else []
         self.outside = _FIRST_OUTSIDE  # the share of a small block's redrawn links that leave it
+        self.outside_evidence = 0.0  # its log likelihood, over that of next to none
         self.scale = 1.0
 
     def at_random(self, u: np.ndarray) -> np.ndarray:
@@ -73,6 +78,7 @@ class Mixture:
             gains = np.array([sum(inside) / (1 - self.outside), far / self.outside])
             logs = [np.log(own + np.dot([1 - x, x], gains) + 1e-300).sum() for x in _OUTSIDE]
             self.outside = float(softmax(logs) @ _OUTSIDE)
+            self.outside_evidence = max(logs) - logs[0]
         kept = 1 - np.nan_to_num(softmax(self._terms(u, at_random)[1], 0))[-1].mean()
         # The weights add up to a whole file, so that the priors count as they would there.
         self.scale = 1 / max(kept, _LEAST_KEPT)
