@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pm_shuffle.cca.pairs.statistics import PairStatistics
+from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 
 
 class DiagonalPrecision:
@@ -84,7 +84,28 @@ class StructuredPrecision:
         return (self._entries(pairs[:, None], pairs) - absent.T @ absent) * np.outer(weight, weight)
 
 
-Precision = DiagonalPrecision | StructuredPrecision
+class DensePrecision:
+    """The inverse of the pairs' covariance, where that is at hand."""
+
+    def __init__(self, statistics: JointStatistics) -> None:
+        testable = np.flatnonzero(statistics.tables.testable)
+        own = slice(len(statistics.covariance) - len(testable), None)
+        # A last row of zeros serves every pair that cannot be tested.
+        self._matrix = np.pad(np.linalg.inv(statistics.covariance[own, own]), (0, 1))
+        self._testable, self._place = testable, np.full(len(statistics.variance), -1)
+        self._place[testable] = np.arange(len(testable))
+        self.diagonal = self._matrix.diagonal()[self._place]
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
+        return (self._matrix[:, :-1] @ as_dense(values[self._testable]))[self._place]
+
+    def block(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the entries among some pairs."""
+        return self._matrix[np.ix_(self._place[pairs], self._place[pairs])]
+
+
+Precision = DiagonalPrecision | StructuredPrecision | DensePrecision
 
 # Integrating out untestable pairs takes a number for each of them and each pair.
 _MAX_ABSENT_ENTRIES = 10_000_000
@@ -95,8 +116,11 @@ _ROWS_AN_ITEM = 30
 def joint_precision(statistics: PairStatistics, implied: np.ndarray) -> Precision:
     """Return the weights for testing the pairs against a factor model's correlations.
 
-    They are the structured ones or, if very many pairs are untestable, the diagonal ones.
+    Statistics of whole rows bring their own. Others get the structured ones or, if very many
+    pairs are untestable, the diagonal ones.
     """
+    if isinstance(statistics, JointStatistics):
+        return DensePrecision(statistics)
     variance = statistics.variance_against(implied)
     if (~statistics.tables.testable).sum() * len(variance) > _MAX_ABSENT_ENTRIES:
         return DiagonalPrecision(variance)

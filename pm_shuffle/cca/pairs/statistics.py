@@ -1,6 +1,6 @@
 """Thresholds and polychoric correlations, with each row's influence on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,7 @@ from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, cells, corners, make_l
 from pm_shuffle.cca.pairs.level_order import check_level_order
 from pm_shuffle.cca.pairs.tables import PairTables, check_graph_size
 
-# A level that nobody chose counts as this many answers, so that thresholds increase.
-_EMPTY_LEVEL = 0.5
+_NONE = partial(np.empty, 0)
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,10 @@ class PairStatistics:
     correlation: np.ndarray
     variance: np.ndarray
     information: np.ndarray
-    influence: np.ndarray
-    threshold_influence: np.ndarray
-    unseen_variance: np.ndarray
     expected_influence: np.ndarray
+    influence: np.ndarray = field(default_factory=_NONE)
+    threshold_influence: np.ndarray = field(default_factory=_NONE)
+    unseen_variance: np.ndarray = field(default_factory=_NONE)
 
     @classmethod
     def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairStatistics":
@@ -65,7 +64,7 @@ class PairStatistics:
         tables = PairTables.count(read_rows(data, graph.items, **options))
         tables.check_items()
         check_level_order(tables, graph.item_factor)
-        return cls.estimate(tables)
+        return cls.estimate(tables).allowing_for_blanks(graph)
 
     @classmethod
     def estimate(cls, tables: PairTables) -> "PairStatistics":
@@ -93,8 +92,15 @@ class PairStatistics:
         unseen = (n_joint * mass * (tables.joint == 0) * influence[:, :-1, :-1] ** 2).sum((1, 2))
         variance = (tables.squares * influence**2).sum(axis=(1, 2)) + unseen
         variance[~tables.testable] = np.inf
-        influences = influence, on_threshold, unseen, expected
+        influences = expected, influence, on_threshold, unseen
         return cls(tables, thresholds, correlation, variance, information, *influences)
+
+    def allowing_for_blanks(self, graph: ItemGraph) -> "PairStatistics":
+        """Return statistics that are right whenever blanks are missing at random."""
+        # They start from a fit, which is made of these statistics.
+        from pm_shuffle.cca.pairs.blanks.estimate import allow_for_blanks
+
+        return allow_for_blanks(self, graph)
 
     def composite(self) -> "PairStatistics":
         """Return the statistics with the variances by which a composite likelihood weights them."""
@@ -133,10 +139,36 @@ class PairStatistics:
         # Empty cells and empty levels have an influence that no row shows.
         scaled = projection * np.sqrt(self.unseen_variance)
         result[len(item) :, len(item) :] += scaled @ scaled.T
-        unseen = on_threshold[:, :-1] * np.sqrt(_smoothed_margins(tables) - tables.margins)[item]
+        unseen = on_threshold[:, :-1] * np.sqrt(tables.smoothed_margins - tables.margins)[item]
         result[: len(item), : len(item)] += (unseen @ unseen.T) * (item[:, None] == item)
         bread = block_diag(np.eye(len(item)), bread)
         return bread @ result @ bread.T
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointStatistics(PairStatistics):
+    """Statistics of whole rows, with completed tables, and a covariance in place of influences.
+
+    Each correlation is linear in the rows' scores. So it is unbiased and its variance holds at any
+    distance, but among very few rows it can lie beyond ±1.
+
+    Attributes
+    ----------
+    covariance : ndarray
+        Of the finite thresholds, and then the testable pairs' correlations.
+    """
+
+    covariance: np.ndarray
+
+    def variance_against(self, null: np.ndarray) -> np.ndarray:
+        """Return the plain variances."""
+        return self.variance
+
+    def sandwich(self, projection: Any, bread: np.ndarray) -> np.ndarray:
+        """Return the covariance of the finite thresholds, then of some estimates."""
+        own = np.eye(np.isfinite(self.thresholds).sum())
+        both = block_diag(own, bread @ projection[:, np.flatnonzero(self.tables.testable)])
+        return both @ self.covariance @ both.T
 
 
 class NormalPairs:
@@ -166,14 +198,8 @@ def _bend(rho: np.ndarray) -> np.ndarray:
     return (1 + rho**2) / (1 - rho**2) ** 2
 
 
-def _smoothed_margins(tables: PairTables) -> np.ndarray:
-    sizes = np.asarray(tables.rows.encoding.n_categories)
-    exists = np.arange(sizes.max()) < sizes[:, None]
-    return np.where(exists & (tables.margins == 0), _EMPTY_LEVEL, tables.margins)
-
-
 def _estimate_thresholds(tables: PairTables) -> tuple[np.ndarray, np.ndarray]:
-    running = _smoothed_margins(tables).cumsum(axis=1)
+    running = tables.smoothed_margins.cumsum(axis=1)
     total = running[:, -1:]
     thresholds = ndtri(running[:, :-1] / total)
     levels = np.arange(running.shape[1])

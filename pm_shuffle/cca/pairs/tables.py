@@ -1,6 +1,6 @@
 """The two-way table of every pair of items, from one pass over the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,6 +15,8 @@ MAX_PAIR_CELLS = 5_000_000
 
 # Two items are copies if they never disagree over this many nats of answers.
 _COPY_EVIDENCE = 15.0
+# A level that nobody chose counts as this many answers, so that thresholds increase.
+_EMPTY_LEVEL = 0.5
 
 
 def check_graph_size(graph: ItemGraph) -> None:
@@ -102,6 +104,24 @@ class PairTables:
     def joint(self) -> np.ndarray:
         """The counts of rows that answer both items, shape (pairs, K, K)."""
         return self.counts[:, :-1, :-1]
+
+    @cached_property
+    def together(self) -> np.ndarray:
+        """The number of rows that answer both items of each pair."""
+        return self.joint.sum(axis=(1, 2))
+
+    @property
+    def smoothed_margins(self) -> np.ndarray:
+        """The margins, with a fraction of an answer at each level that nobody chose."""
+        sizes = np.asarray(self.rows.encoding.n_categories)
+        exists = np.arange(sizes.max()) < sizes[:, None]
+        return np.where(exists & (self.margins == 0), _EMPTY_LEVEL, self.margins)
+
+    def completed(self, joint: np.ndarray) -> "PairTables":
+        """Return the tables of as many rows, of which those in ``joint`` answer each pair."""
+        counts = np.pad(joint, [(0, 0), (0, 1), (0, 1)])
+        counts[:, -1, -1] = self.n_rows - joint.sum(axis=(1, 2))
+        return replace(self, counts=counts, squares=counts)
 
     @cached_property
     def testable(self) -> np.ndarray:
