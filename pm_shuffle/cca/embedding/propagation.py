@@ -63,7 +63,7 @@ def propagate(
                 for at in range(ends[item], ends[item + 1]):
                     variance += slope[order[at]] * along[loadings[1, order[at]]]
                 bounds = answer_bounds(cutpoints, item, codes[row, item])
-                shift, shrink = _update_site(sites, item, centre, variance, 1 - own, bounds)
+                shift, shrink = update_site(sites, item, centre, variance, 1 - own, bounds)
                 for k in range(size):
                     mean[k] += shift * along[k]
                     scale = shrink * along[k]
@@ -76,7 +76,7 @@ def propagate(
 
 
 @jit(inline="always")
-def _update_site(
+def update_site(
     sites: np.ndarray,
     item: int,
     centre: float,

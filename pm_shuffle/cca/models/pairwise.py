@@ -52,6 +52,7 @@ def _pairwise_logp(
         statistics = PairStatistics.estimate(PairTables.count(rows))
         if op.calibrated:
             statistics.tables.check_items()
+            statistics = statistics.allowing_for_blanks(graph)
         evidence = _evidence(statistics, graph, op.calibrated)
 
     corr = pt.specify_shape(corr, (len(graph.factors),) * 2)

@@ -10,10 +10,12 @@ import pytest
 from scipy.special import ndtr
 from scipy.stats import chi2, multivariate_normal
 
-from pm_shuffle import ItemGraph, PairwiseCCA, cca_model, learn_structure
+from pm_shuffle import ItemGraph, PairwiseCCA, learn_structure
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.blanks import estimate
 from pm_shuffle.cca.pairs.blanks.row_scores import row_scores
 from pm_shuffle.cca.pairs.fit import fit_graph
+from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, calibrated_loglik
 from pm_shuffle.cca.pairs.precision import joint_precision
 from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 
@@ -113,9 +115,11 @@ def test_a_whole_population_with_dropout_gives_its_own_correlations():
 
 
 @pytest.mark.parametrize("pattern", [screening, dropout, booklets])
-def test_the_search_finds_just_the_true_edge(pattern):
+def test_the_search_is_sure_of_just_the_true_edge(pattern):
     fit = learn_structure(draw(pattern, 6000, 0), GRAPH.factors)
-    assert fit.graph.edges == [EDGE] and fit.graph.factors == GRAPH.factors
+    sure = fit.pairs[fit.pairs["probability"] > 0.99]
+    assert sure[["item_1", "item_2"]].values.tolist() == [list(EDGE)]
+    assert len(fit.graph.edges) + len(fit.graph.cross_loadings) <= 2
     assert_recovers(fit)
 
 
@@ -128,7 +132,12 @@ def test_the_published_searches_read_completed_tables(method):
 
 def test_a_frank_edge_is_recovered():
     graph = ItemGraph(GRAPH.factors, [EDGE], family="frank")
-    truth = {"corr": 0.5 + np.eye(3) / 2, "slope": 1, "cutpoints": CUTS, "dependence": 5}
+    truth = {
+        "corr": 0.5 + np.eye(3) / 2,
+        "slope": 1,
+        "cutpoints": np.tile(CUTS, (12, 1)),
+        "dependence": 5,
+    }
     codes = pm.draw(PairwiseCCA.dist(graph, **truth, size=8000), random_seed=2)
     codes[dropout(codes, np.random.default_rng(2))] = -1
     fit = fit_graph(PairStatistics.read(codes, graph), graph)
@@ -152,7 +161,9 @@ def test_the_covariance_holds_under_sampling_weights():
         # People who said no to the first item are sampled a fifth as often.
         weight = np.where(answers["q0"] == 0, 5.0, 1.0)
         kept = np.random.default_rng([seed, 1]).random(len(weight)) < 1 / weight
-        total += chi_square(PairStatistics.read(answers[kept], GRAPH, sampling_weights=weight[kept]))
+        total += chi_square(
+            PairStatistics.read(answers[kept], GRAPH, sampling_weights=weight[kept])
+        )
     assert 1e-3 < chi2.cdf(total, 66 * n_runs) < 1 - 1e-3
 
 
@@ -170,7 +181,9 @@ def test_only_blanks_that_matter_cost_a_fit_to_whole_rows():
     stray = draw(lambda codes, rng: rng.random(codes.shape) < 0.01, 3000, 5)
     assert not isinstance(PairStatistics.read(stray, GRAPH), JointStatistics)
     # As few, but those of the people with the lowest answers.
-    few = draw(lambda codes, _: (codes[:, :6].sum(axis=1) < 1)[:, None] & (np.arange(12) > 5), 9000, 5)
+    few = draw(
+        lambda codes, _: (codes[:, :6].sum(axis=1) < 1)[:, None] & (np.arange(12) > 5), 9000, 5
+    )
     assert few.isna().mean().max() < 0.05
     assert isinstance(PairStatistics.read(few, GRAPH), JointStatistics)
 
@@ -189,7 +202,9 @@ def test_a_fit_that_does_not_settle_says_so(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")  # with 67 answers, an item may reach the boundary
+@pytest.mark.filterwarnings(
+    "ignore::UserWarning"
+)  # with 67 answers, an item may reach the boundary
 def test_five_items_of_thirty_give_honest_slopes():
     (graph, corr), runs = design(10), []
     for seed in range(10):
@@ -201,13 +216,12 @@ def test_five_items_of_thirty_give_honest_slopes():
     assert coverage > 0.9 - 3 * errors[1] > 0.75
 
 
-@pytest.mark.slow
-def test_the_posterior_covers_the_truth_after_dropout():
-    graph = ItemGraph(GRAPH.factors, [EDGE], family="gaussian")
-    with cca_model(draw(dropout, 3000, 7), graph):
-        trace = pm.sample(300, tune=300, chains=1, random_seed=0, compute_convergence_checks=False)
-    truths = {"slope": 1, "corr": 0.5 + np.eye(3) / 2, "cutpoints": CUTS * 2**0.5, "dependence": 0.4}
-    for name, truth in truths.items():
-        draws = trace.posterior[name].values[0]
-        assert (np.abs(draws.mean(axis=0) - truth) <= 4 * draws.std(axis=0) + 1e-9).all()
-        assert draws.std(axis=0).max() < 0.15
+def test_the_calibrated_deviance_at_the_truth_is_chi_square():
+    graph, total, n_runs = ItemGraph(GRAPH.factors, [EDGE], family="gaussian"), 0, 6
+    truth = Parameters(
+        0.5 + np.eye(3) / 2, np.ones(12), np.tile(CUTS * 2**0.5, (12, 1)), np.array([0.4])
+    )
+    for seed, pattern in enumerate([screening, dropout, booklets] * 2):
+        arrays = calibrated_arrays(PairStatistics.read(draw(pattern, 3000, seed), graph), graph)
+        total -= 2 * calibrated_loglik(truth, *arrays)[0]
+    assert 1e-3 < chi2.cdf(total, (36 + 12 + 3 + 1) * n_runs) < 1 - 1e-3

@@ -101,7 +101,7 @@ class _OneStep:
 
 def _settle(working: WorkingModel) -> JointStatistics:
     """Improve the working model until the statistics no longer depend on it."""
-    rows, expanded_at, previous = working.rows, np.inf, np.inf
+    rows, (expanded_at, previous) = working.rows, np.full((2, 1), np.inf)
     length, direction = 1.0, np.zeros(rows.size + len(working.vector))
     for index in range(_MAX_PASSES):
         thresholds, corr = working.thresholds, working.correlations()
@@ -112,14 +112,16 @@ def _settle(working: WorkingModel) -> JointStatistics:
             score = rows.score(thresholds, corr)
         rho, step = corr[rows.tables.pairs], one_step(score)
         estimate = np.append(thresholds[rows.finite], rho[working.free]) + step
-        change = np.abs(estimate - previous) / np.sqrt(one_step.covariance.diagonal()).clip(_LEAST_ERROR)
-        DEBUG and print(index, expanded_at is corr, round(length,2), change.max().round(2), np.abs(direction).max().round(3))
+        change = np.abs(estimate - previous) / np.sqrt(one_step.covariance.diagonal()).clip(
+            _LEAST_ERROR
+        )
         if change.max() < _SETTLED * min(length, 1):
             break
         last, direction, previous = direction, working.direction(score, information), estimate
         if index:
             # The information is rough. The last step shows whether steps fall short or overshoot.
-            length = np.clip(length / max(1 - direction @ last / (last @ last), 0.1), 0.2, 1.5)
+            closed = 1 - float(direction @ last / (last @ last))
+            length = float(np.clip(length / max(closed, 0.1), 0.2, 1.5))
         working = working.moved(length * direction)
     else:
         warnings.warn(
@@ -129,7 +131,6 @@ def _settle(working: WorkingModel) -> JointStatistics:
         )
     return _statistics(working, thresholds, rho, step, one_step.covariance)
 
-DEBUG = False
 
 def _statistics(
     working: WorkingModel,

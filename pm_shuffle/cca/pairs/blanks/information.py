@@ -63,7 +63,7 @@ class WholeRows:
         return self._total(thresholds, corr, None)
 
     def expand(self, thresholds: np.ndarray, corr: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Return `score`, the information, and what sampling weights add to the score's variance."""
+        """Return `score`, the information, and the variance that sampling weights add."""
         n_entries, n_answers = len(self._entries[0]), self.tables.margins.sum(axis=1)
         # A row's leverage is its share in each of the parameters that it bears on.
         shares = self.tables.square(0.5 / self.tables.together.clip(1))
@@ -95,10 +95,17 @@ class WholeRows:
         return np.einsum("iy,iky->ik", counts, slopes)[self.finite], self._by_item(outer)
 
     def _by_item(self, blocks: np.ndarray) -> np.ndarray:
-        return block_diag(*(x[np.ix_(own, own)] for x, own in zip(blocks, self.finite, strict=True)))
+        return block_diag(
+            *(x[np.ix_(own, own)] for x, own in zip(blocks, self.finite, strict=True))
+        )
 
     def _normal_information(
-        self, thresholds: np.ndarray, corr: np.ndarray, n_answers: np.ndarray, bends: np.ndarray, squares: np.ndarray
+        self,
+        thresholds: np.ndarray,
+        corr: np.ndarray,
+        n_answers: np.ndarray,
+        bends: np.ndarray,
+        squares: np.ndarray,
     ) -> np.ndarray:
         """Return the information of normal responses whose inverse covariance in each row is A.
 

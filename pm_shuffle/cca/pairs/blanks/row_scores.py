@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from pm_shuffle.backend.jit import jit
-from pm_shuffle.cca.embedding.propagation import _update_site as update_site
+from pm_shuffle.cca.embedding.propagation import update_site
 from pm_shuffle.cca.laws.probit import answer_bounds, normal_interval
 
 _MAX_SWEEPS = 50
@@ -108,7 +108,9 @@ def _expand_row(prior: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 @jit
-def _cumulants(lower: float, upper: float, by_lower: float, by_upper: float) -> tuple[float, float, float]:
+def _cumulants(
+    lower: float, upper: float, by_lower: float, by_upper: float
+) -> tuple[float, float, float]:
     """Return the third to fifth cumulants of a standard normal variable inside an interval."""
     a = b = c = d = e = 0.0
     for x, weight in (lower, by_lower), (upper, by_upper):
