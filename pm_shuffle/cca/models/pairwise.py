@@ -71,7 +71,7 @@ def _evidence(statistics: PairStatistics, graph: ItemGraph, calibrated: bool) ->
     if calibrated:
         arrays = calibrated_arrays(statistics.composite(), graph)
     else:
-        arrays = composite_arrays(statistics.tables, graph)
+        arrays = composite_arrays(statistics.tables.observed or statistics.tables, graph)
     return PairEvidence(statistics.tables.rows.codes, statistics.thresholds.shape[1], arrays)
 
 

@@ -160,6 +160,10 @@ class JointStatistics(PairStatistics):
 
     covariance: np.ndarray
 
+    def composite(self) -> "JointStatistics":
+        """Return the same statistics, whose variances are already a likelihood's."""
+        return self
+
     def variance_against(self, null: np.ndarray) -> np.ndarray:
         """Return the plain variances."""
         return self.variance

@@ -61,6 +61,8 @@ class PairTables:
         Sums of the weights for each item alone.
     weight_scale : float
         The factor on the sampling weights that makes them sum to Kish's effective sample size.
+    observed : PairTables, optional
+        If these tables are `completed`, those that were counted.
     """
 
     rows: Rows
@@ -68,6 +70,7 @@ class PairTables:
     squares: np.ndarray
     margins: np.ndarray
     weight_scale: float
+    observed: "PairTables | None" = None
 
     @classmethod
     def count(cls, rows: Rows) -> "PairTables":
@@ -121,7 +124,7 @@ class PairTables:
         """Return the tables of as many rows, of which those in ``joint`` answer each pair."""
         counts = np.pad(joint, [(0, 0), (0, 1), (0, 1)])
         counts[:, -1, -1] = self.n_rows - joint.sum(axis=(1, 2))
-        return replace(self, counts=counts, squares=counts)
+        return replace(self, counts=counts, squares=counts, observed=self)
 
     @cached_property
     def testable(self) -> np.ndarray:
