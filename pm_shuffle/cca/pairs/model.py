@@ -162,6 +162,8 @@ class PairModel:
         # The size itself bends, by which a step near the boundary stays short.
         bend = bend + 3 * (size / _SLOPE_SD) ** 2 / (1 + size**2)
         curvature[:n_shared, :n_shared] = slopes.T * bend @ slopes
+        # A size of zero has no slope, as at an item that no pair speaks of.
+        curvature[np.diag_indices(n_items)] += (size < 1e-8) / _SLOPE_SD**2
         for start, part in parts.items():
             assert part is not None
             own = slice(start, start + len(part[1]))

@@ -225,3 +225,9 @@ def test_the_calibrated_deviance_at_the_truth_is_chi_square():
         arrays = calibrated_arrays(PairStatistics.read(draw(pattern, 3000, seed), graph), graph)
         total -= 2 * calibrated_loglik(truth, *arrays)[0]
     assert 1e-3 < chi2.cdf(total, (36 + 12 + 3 + 1) * n_runs) < 1 - 1e-3
+
+
+def test_a_question_that_gates_every_item_is_named():
+    answers = draw(lambda codes, _: (codes[:, :1] < 3) & (np.arange(12) > 0), 2000, 8)
+    with pytest.warns(UserWarning, match="'q0' never varies together with another"):
+        PairStatistics.read(answers, GRAPH)

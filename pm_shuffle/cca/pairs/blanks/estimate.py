@@ -41,7 +41,7 @@ def allow_for_blanks(pairwise: PairStatistics, graph: ItemGraph) -> PairStatisti
     """Return the statistics of whole rows, or the pairs' own if blanks can hardly move them."""
     rows, together = WholeRows(pairwise.tables), pairwise.tables.together
     lost, shift = 1 - together / rows.tables.margins.sum(axis=1).max(), _shifts(rows.tables)
-    if lost.max() < _STRAY_SHARE and shift.max() < _STRAY_ERRORS:
+    if not together.any() or (lost.max() < _STRAY_SHARE and shift.max() < _STRAY_ERRORS):
         return pairwise
     if rows.size > MAX_PARAMETERS:
         related = (shift**2 > _RELATED**2 * lost.clip(0.01)).any()
@@ -54,6 +54,14 @@ def allow_for_blanks(pairwise: PairStatistics, graph: ItemGraph) -> PairStatisti
             )
         return pairwise
     free = rows.tables.testable | (together > 0) & (together < _FEW_ROWS)
+    is_met, is_placed = (rows.tables.square(each).any(axis=1) for each in (together, free))
+    for index in np.flatnonzero(is_met & ~is_placed):
+        warnings.warn(
+            f"Item {graph.items[index]!r} never varies together with another, as if it screened "
+            "for all of them. The data can then hardly tell how those who passed differ from the "
+            "rest, so every loading is in doubt. Leave it out to describe just those people.",
+            stacklevel=5,
+        )
     fit = fit_graph(pairwise.composite(), graph.with_family(GAUSSIAN))
     departure = -fit.model.misfit(fit.vector)[0] * free * together / (together + _TRUSTED_ROWS)
     return _settle(WorkingModel(rows, fit.model, free, pairwise.thresholds, fit.vector, departure))
