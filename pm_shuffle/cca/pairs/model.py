@@ -153,7 +153,9 @@ class PairModel:
         if None in parts.values() or not (self.pattern.communalities(vector) < 1).all():
             return None
         cross = vector[n_items:n_loadings] / _CROSS_SD**2
-        parts[n_items] = cross @ cross * _CROSS_SD**2 / 2, cross, np.eye(len(cross)) / _CROSS_SD**2
+        if len(cross):
+            of_cross = np.eye(len(cross)) / _CROSS_SD**2
+            parts[n_items] = cross @ cross * _CROSS_SD**2 / 2, cross, of_cross
 
         size, slopes = self.slope_sizes(vector)
         value, by_size, bend = self.slope_prior(size)

@@ -84,28 +84,34 @@ class StructuredPrecision:
         return (self._entries(pairs[:, None], pairs) - absent.T @ absent) * np.outer(weight, weight)
 
 
-class DensePrecision:
-    """The inverse of the pairs' covariance, where that is at hand."""
+class MatrixPrecision:
+    """Weights that are at hand as a matrix among the testable pairs."""
 
-    def __init__(self, statistics: JointStatistics) -> None:
-        testable = np.flatnonzero(statistics.tables.testable)
-        own = slice(len(statistics.covariance) - len(testable), None)
+    def __init__(self, matrix: np.ndarray, testable: np.ndarray) -> None:
         # A last row of zeros serves every pair that cannot be tested.
-        self._matrix = np.pad(np.linalg.inv(statistics.covariance[own, own]), (0, 1))
-        self._testable, self._place = testable, np.full(len(statistics.variance), -1)
-        self._place[testable] = np.arange(len(testable))
+        self._matrix, self._testable = np.pad(matrix, (0, 1)), np.flatnonzero(testable)
+        self._place = np.where(testable, np.cumsum(testable) - 1, -1)
+>>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
         self.diagonal = self._matrix.diagonal()[self._place]
 
     def times(self, values: np.ndarray) -> np.ndarray:
         """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
+<<<<<<< HEAD
         return (self._matrix[:, :-1] @ as_dense(values[self._testable]))[self._place]
+=======
+        return (values[self._testable].T @ self._matrix[:-1]).T[self._place]
+>>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
 
     def block(self, pairs: np.ndarray) -> np.ndarray:
         """Return the entries among some pairs."""
         return self._matrix[np.ix_(self._place[pairs], self._place[pairs])]
 
 
+<<<<<<< HEAD
 Precision = DiagonalPrecision | StructuredPrecision | DensePrecision
+=======
+Precision = DiagonalPrecision | StructuredPrecision | MatrixPrecision
+>>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
 
 # Integrating out untestable pairs takes a number for each of them and each pair.
 _MAX_ABSENT_ENTRIES = 10_000_000
@@ -120,7 +126,9 @@ def joint_precision(statistics: PairStatistics, implied: np.ndarray) -> Precisio
     pairs are untestable, the diagonal ones.
     """
     if isinstance(statistics, JointStatistics):
-        return DensePrecision(statistics)
+        own = slice(np.isfinite(statistics.thresholds).sum(), None)
+        inverse = np.linalg.inv(statistics.covariance[own, own])
+        return MatrixPrecision(inverse, statistics.tables.testable)
     variance = statistics.variance_against(implied)
     if (~statistics.tables.testable).sum() * len(variance) > _MAX_ABSENT_ENTRIES:
         return DiagonalPrecision(variance)

@@ -231,3 +231,11 @@ def test_a_question_that_gates_every_item_is_named():
     answers = draw(lambda codes, _: (codes[:, :1] < 3) & (np.arange(12) > 0), 2000, 8)
     with pytest.warns(UserWarning, match="'q0' never varies together with another"):
         PairStatistics.read(answers, GRAPH)
+
+
+def test_factors_that_nobody_answers_together_have_no_known_correlation():
+    answers = draw(lambda codes, _: np.arange(12) // 4 == np.arange(2000)[:, None] % 2, 2000, 9)
+    with pytest.warns(UserWarning, match="Unidentified.*'f0'.*'f1'"):
+        fit = learn_structure(answers, GRAPH.factors, max_edges=0)
+    assert fit.standard_errors["corr"].iloc[0, 1] > 0.3
+    assert (np.abs(fit.slope - 1) < 4 * fit.standard_errors["slope"]).all()
