@@ -91,27 +91,18 @@ class MatrixPrecision:
         # A last row of zeros serves every pair that cannot be tested.
         self._matrix, self._testable = np.pad(matrix, (0, 1)), np.flatnonzero(testable)
         self._place = np.where(testable, np.cumsum(testable) - 1, -1)
->>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
         self.diagonal = self._matrix.diagonal()[self._place]
 
     def times(self, values: np.ndarray) -> np.ndarray:
         """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
-<<<<<<< HEAD
-        return (self._matrix[:, :-1] @ as_dense(values[self._testable]))[self._place]
-=======
         return (values[self._testable].T @ self._matrix[:-1]).T[self._place]
->>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
 
     def block(self, pairs: np.ndarray) -> np.ndarray:
         """Return the entries among some pairs."""
         return self._matrix[np.ix_(self._place[pairs], self._place[pairs])]
 
 
-<<<<<<< HEAD
-Precision = DiagonalPrecision | StructuredPrecision | DensePrecision
-=======
 Precision = DiagonalPrecision | StructuredPrecision | MatrixPrecision
->>>>>>> 014539e (Give misfit a background of its own, and screen the wording factor)
 
 # Integrating out untestable pairs takes a number for each of them and each pair.
 _MAX_ABSENT_ENTRIES = 10_000_000
