@@ -80,7 +80,7 @@ def _pair_table(final: FinalFit, problem: Problem, outcome: Outcome) -> pd.DataF
             "probability": probability,
             "effect": effect,
             "effect_se": effect_error,
-            "correlation": known * model.statistics.correlation,
+            "correlation": known * model.statistics.correlation.clip(-1, 1),
             "correlation_se": known * np.sqrt(model.statistics.variance),
             "residual": known * -model.misfit(final.fit.vector)[0],
         }

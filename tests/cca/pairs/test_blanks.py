@@ -239,3 +239,12 @@ def test_factors_that_nobody_answers_together_have_no_known_correlation():
         fit = learn_structure(answers, GRAPH.factors, max_edges=0)
     assert fit.standard_errors["corr"].iloc[0, 1] > 0.3
     assert (np.abs(fit.slope - 1) < 4 * fit.standard_errors["slope"]).all()
+
+
+@pytest.mark.filterwarnings("ignore:At the boundary")
+def test_a_fit_from_pairs_of_very_few_rows_is_saved(tmp_path):
+    answers = draw(five_random, 60, 10, cuts=[0])
+    assert np.abs(PairStatistics.read(answers, GRAPH).correlation).max() > 1
+    fit = learn_structure(answers, GRAPH.factors, max_edges=0)
+    fit.save(tmp_path / "fit.json")
+    pd.testing.assert_frame_equal(type(fit).load(tmp_path / "fit.json").pairs, fit.pairs)
