@@ -2,7 +2,7 @@
 
 The search adds the parameter with the largest index while that passes a Bonferroni threshold of
 5%, or for a given number of steps, and reuses the sample statistics. It passes over an addition
-with which the fit does not converge. It needs Rscript and the lavaan package.
+with which the fit does not converge or is unidentified. It needs Rscript and the lavaan package.
 """
 
 import subprocess
@@ -30,21 +30,23 @@ record <- function() {
   cat(as.integer(valid), implied[lower.tri(implied)], "\\n", file = "path.txt", append = TRUE)
 }
 record()
-while (length(added) < steps) {
-  indices <- try(modindices(fit, op = kinds, sort. = TRUE), silent = TRUE)
-  if (inherits(indices, "try-error")) break
-  indices <- head(subset(indices, lhs != rhs & rhs %in% items & mi > threshold), 5)
-  larger <- NULL
-  for (line in paste(indices$lhs, indices$op, indices$rhs)) {
-    trial <- cfa(c(model, added, line), slotData = first@Data, slotSampleStats = first@SampleStats,
-                 ordered = items, estimator = "WLSMV", std.lv = TRUE,
-                 se = "none", test = "standard", start = fit, baseline = FALSE)
-    if (lavInspect(trial, "converged")) { larger <- trial; break }
-  }
-  if (is.null(larger)) break
-  fit <- larger
-  added <- c(added, line)
-  record()
+ranked <- function(fit) try(modindices(fit, op = kinds, sort. = TRUE), silent = TRUE)
+indices <- ranked(fit)
+refused <- character()
+while (length(added) < steps && is.data.frame(indices)) {
+  open <- subset(indices, lhs != rhs & rhs %in% items & mi > threshold)
+  line <- setdiff(paste(open$lhs, open$op, open$rhs), refused)[1]
+  if (is.na(line) || length(refused) > 20) break
+  larger <- cfa(c(model, added, line), slotData = first@Data, slotSampleStats = first@SampleStats,
+                ordered = items, estimator = "WLSMV", std.lv = TRUE,
+                se = "none", test = "standard", start = fit, baseline = FALSE)
+  following <- if (lavInspect(larger, "converged")) ranked(larger)
+  if (is.data.frame(following)) {
+    fit <- larger
+    indices <- following
+    added <- c(added, line)
+    record()
+  } else refused <- c(refused, line)
 }
 seconds <- sum((proc.time() - start)[1:2])
 status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status")

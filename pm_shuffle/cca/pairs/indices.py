@@ -5,16 +5,19 @@ the traces of A and 2A², where A is the residuals' covariance, and the scaled s
 a χ² instead (Asparouhov and Muthén's correction).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pm_shuffle.cca.pairs.fit import PairFit
+from pm_shuffle.cca.pairs.fit import PairFit, least_squares
+from pm_shuffle.cca.pairs.model import PairModel
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision
 from pm_shuffle.cca.pairs.statistics import PairStatistics
 
 # Where the whole of A would cost more than this many products, pairs are pooled in buckets.
-_BUDGET, _LEAST_BUCKETS, _MOST_BUCKETS = 4e9, 150, 1300
+_BUDGET, _LEAST_BUCKETS, _MOST_BUCKETS = 2e9, 120, 1300
 
 
 class Test(NamedTuple):
@@ -35,7 +38,7 @@ class Test(NamedTuple):
         )
 
 
-def probes(statistics: PairStatistics) -> sparse.csr_array:
+def _probes(statistics: PairStatistics) -> sparse.csr_array:
     """Return sums of the weighted correlations, with random signs, whose covariance shows A²."""
     pairs = np.flatnonzero(statistics.tables.testable)
     # This order ignores that of the items.
@@ -47,12 +50,17 @@ def probes(statistics: PairStatistics) -> sparse.csr_array:
     return sparse.csr_array((values, places), shape=(size, len(statistics.variance)))
 
 
-def tests(fit: PairFit, misfit: np.ndarray) -> tuple[Test, Test]:
-    """Return the test of a fit with `probes`, for a model's misfit, and that of independence."""
-    assert fit.probes is not None
-    statistics, jacobian, size = (
-        fit.model.statistics,
-        fit.model.misfit(fit.vector)[1],
+def tests(start: PairFit, extra: float) -> tuple[Test, Test]:
+    """Return the test of a graph, refitted with the conventional weights, and that of independence.
+
+    ``extra`` adds to the graph's sum of squares.
+    """
+    model = PairModel(start.model.statistics.conventional(), start.model.graph)
+    fit = least_squares(model, DiagonalPrecision(model.statistics.variance), start.vector, 1e-3)
+    fit = replace(fit, probes=_probes(model.statistics))
+    statistics, (misfit, jacobian), size = (
+        model.statistics,
+        model.misfit(fit.vector),
         len(fit.vector),
     )
     counts, joint = (fit.probes != 0).sum(axis=1), fit.joint_covariance(fit.probes.shape[0] + size)
@@ -68,10 +76,9 @@ def tests(fit: PairFit, misfit: np.ndarray) -> tuple[Test, Test]:
     left = np.hstack([np.eye(len(counts)), -(fit.probes @ jacobian).toarray()])
     absorbed = 2 * np.linalg.inv(fit.bread) - fit.precision.gram(jacobian)
     trace = n_pairs - (absorbed * joint[-size:, -size:]).sum()
-    return (
-        test(misfit, max(n_pairs - size, 0), trace, left @ joint @ left.T),
-        test(statistics.correlation, n_pairs, n_pairs, joint[:-size, :-size]),
-    )
+    own = test(misfit, max(n_pairs - size, 0), trace, left @ joint @ left.T)
+    baseline = test(statistics.correlation, n_pairs, n_pairs, joint[:-size, :-size])
+    return own._replace(statistic=own.statistic + extra), baseline
 
 
 def indices(model: Test, baseline: Test, n_rows: float) -> dict[str, float]:

@@ -70,15 +70,37 @@ class PairStatistics:
     def estimate(cls, tables: PairTables) -> "PairStatistics":
         """Estimate thresholds from the margins, then each pair's correlation."""
         thresholds, on_threshold = _estimate_thresholds(tables)
-        correlation = _estimate_correlations(tables, thresholds)
+        return cls._around(
+            tables, thresholds, on_threshold, _estimate_correlations(tables, thresholds)
+        )
+
+    def conventional(self) -> "PairStatistics":
+        """Return the statistics with Muthén's (1984) variances, on which fit indices rest.
+
+        They take the curvature from the rows' squared scores, and are too small on real answers.
+        """
+        estimates = self.thresholds, self.threshold_influence, self.correlation
+        return self._around(self.tables, *estimates, from_scores=True)
+
+    @classmethod
+    def _around(
+        cls,
+        tables: PairTables,
+        thresholds: np.ndarray,
+        on_threshold: np.ndarray,
+        correlation: np.ndarray,
+        from_scores: bool = False,
+    ) -> "PairStatistics":
         normal = NormalPairs(tables, thresholds, correlation)
         grids, mass, n_joint = normal.grids, normal.mass, tables.joint.sum((1, 2), keepdims=True)
-        information = normal.expand()[1] + _bend(correlation)
+        if from_scores:
+            n_joint = tables.joint / mass
+        information = (n_joint * mass * normal.cell_slopes**2).sum(axis=(1, 2)) + _bend(correlation)
         score = normal.cell_slopes / information[:, None, None]
 
         # An answer also moves its item's thresholds, and through them the correlation.
         first, second = tables.pairs
-        weights = n_joint * corners(score)
+        weights = corners(n_joint * score)
         by_first = (weights * grids[:, pair_grids.CUT_1]).sum(axis=2)[:, 1:-1]
         by_second = (weights * grids[:, pair_grids.CUT_2]).sum(axis=1)[:, 1:-1]
         via_first = np.einsum("pk,pky->py", by_first, on_threshold[first])[:, :, None]
@@ -167,6 +189,10 @@ class JointStatistics(PairStatistics):
     def variance_against(self, null: np.ndarray) -> np.ndarray:
         """Return the plain variances."""
         return self.variance
+
+    def conventional(self) -> PairStatistics:
+        """Return the same statistics: whole rows have no other convention."""
+        return self
 
     def sandwich(self, projection: Any, bread: np.ndarray) -> np.ndarray:
         """Return the covariance of the finite thresholds, then of some estimates."""

@@ -133,8 +133,8 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
-    arguments = {name: record[name] for name in _LISTS}
-    graph = ItemGraph(**arguments | {name: dict(record[name]) for name in _MAPPINGS})
+    arguments: dict[str, Any] = {name: dict(record[name]) for name in _MAPPINGS}
+    graph = ItemGraph(**arguments, **{name: record[name] for name in _LISTS})
     estimates, errors = _as_arrays(record["estimates"]), _as_arrays(record["errors"])
     chances, shape = record["loading_probability"], (len(graph.items), len(graph.factors))
     parts = [{row["item"]: row[key] for row in record["encoding"]} for key in ("levels", "missing")]

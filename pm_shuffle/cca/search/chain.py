@@ -12,7 +12,7 @@ import numpy as np
 
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import check_finite
-from pm_shuffle.cca.pairs.precision import Precision
+from pm_shuffle.cca.search.background import Errors
 from pm_shuffle.cca.search.linearised import Linearised
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem, directions
@@ -23,22 +23,20 @@ _WARM_ROUNDS, _WARM_SWEEPS = 30, 40
 _CONFINED_ROUNDS, _CONFINED = 3, 0.8
 # The warm-up ends when the dispersion keeps this share, and no loading moves this far.
 _SETTLED_DISPERSION, _SETTLED_LOADING = 0.9, 0.05
-# The standard deviation of the slight residual correlations that are no edges, at most.
-_BACKGROUND = 0.04
 # The sampler holds at most this many effects an item, among this many pairs (or the least).
-_EFFECTS_AN_ITEM, _PAIRS_AN_ITEM, _LEAST_PAIRS = 4, 8, 600
+_EFFECTS_AN_ITEM, _PAIRS_AN_ITEM, _LEAST_PAIRS = 4, 5, 300
 # It considers the likely cross-loadings, and this many others.
 _SPARE_LOADINGS = 40
 _LIKELY = 0.02
 # Many cross-loadings would let the factors rotate away from the user's, so the prior counts each
-# possible one as absent this many times.
+# possible one as absent this many times. It does so for edges too where the model misfits.
 _RARITY = 5
-# Effects below this size count as background, which so cannot vanish into many slight edges.
-_SLIGHT = 0.2
 _EDGES, _CROSS_LOADINGS, _WORDING = range(3)
 # Dirichlet weights of the two signs. An effect mostly moves items the way that their factors do,
 # and wording moves all items one way.
 _SIGN_PRIORS = np.array([[1.0, 0.5], [1.0, 1.0], [1.0, 1e-9]])
+# Those of the sizes. Many large cross-loadings would mean factors that are no longer the user's.
+_SIZE_PRIORS = np.array([[1.5, 1.5, 1.0, 0.5], [22, 14, 3.6, 0.4], [1.5, 1.5, 1.0, 0.5]])
 
 
 class Round(NamedTuple):
@@ -72,7 +70,7 @@ class Chain:
     """
 
     problem: Problem
-    precision: Precision
+    errors: Errors
     graph: ItemGraph
     model: PooledModel
     last: Round
@@ -84,16 +82,16 @@ class Chain:
 
     @classmethod
     def start(
-        cls, problem: Problem, precision: Precision, graph: ItemGraph, loadings: np.ndarray
+        cls, problem: Problem, errors: Errors, graph: ItemGraph, loadings: np.ndarray
     ) -> "Chain":
         """Start from some loadings, the correlations of the plain fit, and no effect."""
         _, corr, dependence = problem.plain.model.split(problem.plain.vector)
-        whole, none = np.eye(loadings.shape[1]), np.zeros(len(precision.diagonal))
+        whole, none = np.eye(loadings.shape[1]), np.zeros(len(problem.open_pairs))
         whole[: len(corr), : len(corr)] = corr
         first = Round(loadings, whole, 0 * loadings, none, none, -np.inf, np.empty(0))
         model, kinds = PooledModel(problem.plain.model.statistics, graph), np.zeros(loadings.shape)
         return cls(
-            problem, precision, graph, model, first, dependence, none.astype(int), kinds.astype(int)
+            problem, errors, graph, model, first, dependence, none.astype(int), kinds.astype(int)
         )
 
     def warm_up(self) -> None:
@@ -127,8 +125,12 @@ class Chain:
         turn = of_loadings, by_item[first] * by_item[second]
         scale = model.residual_scale(vector)
         shift = scale * self.last.effect
-        self.dispersion = dispersion or self._dispersion(model.misfit(vector)[0], shift)
-        linear = Linearised(model, vector, crossed, self.precision, scale, 1 / self.dispersion)
+        # At first this anneals the search. In the end it is no more than a background explains.
+        cooled = max(self.errors.allowance, _COOLING * self.dispersion)
+        self.dispersion = dispersion or max(1.0, min(self.excess(), cooled))
+        linear = Linearised(
+            model, vector, crossed, self.errors.precision, scale, 1 / self.dispersion
+        )
         diagonal, left_score = linear.lone_pairs(shift)
         pairs = self._pair_candidates(diagonal, left_score)
 
@@ -181,26 +183,33 @@ class Chain:
         kind = np.where(places[1] < len(self.problem.graph.factors), _CROSS_LOADINGS, _WORDING)
         group = np.append(kind, np.full(len(pairs), _EDGES))
         unseen = ([n_pairs, n_loadings, 0] - np.bincount(group, minlength=3)).clip(0)
-        rarity = np.array([len(self.graph.degree), 1 + _RARITY * n_loadings, 1.0])
-        return Groups(group, rarity, _SIGN_PRIORS, unseen)
+        of_edges = len(self.graph.degree) + _RARITY * n_pairs * self.errors.is_rough
+        rarity = np.array([of_edges, 1 + _RARITY * n_loadings, 1.0])
+        return Groups(group, rarity, _SIGN_PRIORS, _SIZE_PRIORS, unseen)
 
-    def _dispersion(self, misfit: np.ndarray, shift: np.ndarray) -> float:
-        """Scale the covariance up by as much as the misfit clearly exceeds sampling error.
+    def excess(self, least: float = 0.0) -> float:
+        """Return how many times the misfit clearly exceeds the errors, without any smaller edge."""
+        last, large = self.last, np.abs(self.last.effect) >= least
+        misfit = self._left(last.effect * large)
+        used = (
+            len(self.problem.plain.vector)
+            + last.probability @ large
+            + last.loading_probability.sum()
+        )
+        spare = max(self.model.tables.testable.sum() - used, 1)
+        return misfit @ self.errors.precision.times(misfit) / spare / (1 + 2 * np.sqrt(2 / spare))
 
-        At first that anneals the search. In the end it keeps the many slight misfits of real
-        questionnaires from each becoming an edge, and is no more than effects below the floor
-        would explain.
-        """
-        plain, last = self.problem.plain, self.last
-        large = np.abs(last.effect) > _SLIGHT
-        misfit = misfit + shift * large
-        used = len(plain.vector) + large.sum() + last.loading_probability.sum()
-        spare = max(plain.model.tables.testable.sum() - used, 1)
-        excess = misfit @ self.precision.times(misfit) / spare / (1 + 2 * np.sqrt(2 / spare))
-        background = min(self.problem.min_effect / 2, _BACKGROUND)
-        scale = plain.model.residual_scale(plain.vector)
-        slight = 1 + background**2 * np.mean(self.precision.diagonal * scale**2)
-        return max(1.0, min(excess, max(slight, _COOLING * self.dispersion)))
+    def _left(self, effect: np.ndarray) -> np.ndarray:
+        """Return the observed less the implied correlations, with these optional edges."""
+        loadings, pairs, effect = self.last.loadings, self.model.tables.pairs, effect.copy()
+        products, effect[self.model.edge_pairs] = (
+            loadings @ self.last.corr @ loadings.T,
+            self.dependence,
+        )
+        room = np.sqrt(1 - products.diagonal())
+        return self.model.statistics.correlation - (
+            products[pairs] + np.outer(room, room)[pairs] * effect
+        )
 
     def _pair_candidates(self, diagonal: np.ndarray, left_score: np.ndarray) -> np.ndarray:
         """Return the pairs worth sampling, in an order that ignores the items' order and keying."""
@@ -218,14 +227,11 @@ class Chain:
         """Put the loadings worth sampling into the model, and return their items and factors."""
         last, tables, graph = self.last, self.model.tables, self.graph
         reach, items = last.loadings @ last.corr, np.arange(len(graph.degree))
-        products, observed = reach @ last.loadings.T, self.model.statistics.correlation
-        room = np.sqrt(1 - products.diagonal())
-        left = observed - products[tables.pairs] - np.outer(room, room)[tables.pairs] * last.effect
-        left[self.model.edge_pairs] = 0
+        left, observed = self._left(last.effect), self.model.statistics.correlation
         # A cross-loading counts by what the item's own loading cannot mimic.
-        weight, own = tables.square(self.precision.diagonal), reach[:, graph.item_factor].T
+        weight, own = tables.square(self.errors.precision.diagonal), reach[:, graph.item_factor].T
         mimic = (weight * own) @ reach / ((weight * own**2).sum(axis=1) + 1)[:, None]
-        score = tables.square(self.precision.times(left)) @ reach
+        score = tables.square(self.errors.precision.times(left)) @ reach
         score -= mimic * score[items, graph.item_factor, None]
         promise = score**2 / (weight @ reach**2 - mimic * ((weight * own) @ reach) + SPREAD**-2)
         kept = (self.loading_kinds != 0) | (last.loading_probability > _LIKELY)

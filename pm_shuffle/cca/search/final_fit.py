@@ -59,7 +59,6 @@ def final_fit(
     """
     normal = _fit_above_floor(problem, outcome)
     problem = problem.with_graph(normal.model.graph)
-    normal = replace(normal, probes=indices.probes(normal.model.statistics))
     fit, unreachable = normal, _falls_short(normal, normal.model, normal.vector, 0)
     if not outcome.pairs:
         fit = replace(normal, model=problem.model([], family or FRANK))
@@ -70,7 +69,7 @@ def final_fit(
     source = fit if outcome.pairs else normal
     errors, of_loadings = _with_doubt(source, outcome)
     errors.dependence[unreachable] = np.nan
-    tests = indices.tests(normal, fit.model.misfit(fit.vector)[0])
+    tests = indices.tests(normal, max(_squares(fit) - _squares(normal), 0))
     return FinalFit(fit, normal, errors, of_loadings, unreachable, tests)
 
 

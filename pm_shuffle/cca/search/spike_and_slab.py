@@ -18,23 +18,22 @@ from pm_shuffle.backend.jit import jit
 MEANS = np.array([0.0, 0.22, 0.42, 0.63, 0.85, -0.22, -0.42, -0.63, -0.85])
 SPREAD = 0.1
 
-# Dirichlet weights. A shared cause is more often slight than strong.
-_SIZE_PRIOR = np.array([1.5, 1.5, 1.0, 0.5])
 _TIGHTNESS = SPREAD**-2
-_SWEEPS_A_DRAW = 4
-_TRADES = 3
+_SWEEPS_A_DRAW = 8
+_TRADES = 1
 
 
 class Groups(NamedTuple):
     """Each effect's group. The share of a group's effects that are not zero is Beta(1, rarity).
 
-    ``sign_prior`` has the Dirichlet weights of the two signs. ``unseen`` counts
+    The priors are the Dirichlet weights of the two signs and of the four sizes. ``unseen`` counts
     each group's further effects, which are held at zero.
     """
 
     group: np.ndarray
     rarity: np.ndarray
     sign_prior: np.ndarray
+    size_prior: np.ndarray
     unseen: np.ndarray
 
     def counts(self, kinds: np.ndarray) -> np.ndarray:
@@ -69,7 +68,7 @@ class Groups(NamedTuple):
         return [
             (np.column_stack([np.ones(len(counts)), self.rarity]), presence),
             (self.sign_prior, present.sum(axis=2)),
-            (_SIZE_PRIOR, present.sum(axis=1)),
+            (self.size_prior, present.sum(axis=1)),
         ]
 
 

@@ -9,14 +9,15 @@ from itertools import count
 import numpy as np
 
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.search.chain import Round
+from pm_shuffle.cca.pairs.fit import least_squares
+from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem
 
 # An item with a smaller loading has no keying.
 _KEYED = 0.2
-_START = 0.25
-# A factor on fewer of one keying's items is some other trait.
-_SHARE = 0.7
+_START, _HELD = 0.25, 0.12
+# A factor on fewer of one keying's items, or far stronger on some, is another trait.
+_SHARE, _UNEVEN = 0.7, 1.6
 _LEAST_ITEMS = 3
 
 
@@ -28,29 +29,36 @@ def _sides(problem: Problem) -> list[np.ndarray]:
     return [side for side in sides if side.any(axis=1).all()]
 
 
-def is_possible(problem: Problem) -> bool:
-    """Tell whether enough items are keyed both ways, and the user leaves room for the factor."""
-    graph = problem.graph
-    has_room = problem.max_cross_loadings >= len(graph.degree) and graph.is_correlated.all()
-    n_against = sum(side.sum(axis=1).min() for side in _sides(problem))
-    return bool(has_room and n_against >= _LEAST_ITEMS)
+def candidate(problem: Problem) -> tuple[ItemGraph, np.ndarray] | None:
+    """Return the graph and the loadings of a fit with the factor on every item.
+
+    There is none unless enough items are keyed both ways, the user leaves room for the factor, and
+    it holds most items of one keying about evenly.
+    """
+    plain, sides, n_items = problem.plain, _sides(problem), len(problem.graph.degree)
+    has_room = problem.max_cross_loadings >= n_items and problem.graph.is_correlated.all()
+    if not has_room or sum(side.sum(axis=1).min() for side in sides) < _LEAST_ITEMS:
+        return None
+    model = PooledModel(plain.model.statistics, _with_factor(problem.graph))
+    start = np.insert(plain.vector, problem.n_required, np.full(n_items, _START))
+    fit = least_squares(model, plain.precision, model.within_bounds(start), tolerance=0.01)
+    loadings = model.pattern.matrices(fit.vector)[0]
+    # The chains start from the plain fit's correlations, and so from its directions.
+    before = plain.model.pattern.matrices(plain.vector)[0]
+    loadings[:, :-1] *= np.copysign(1, (loadings[:, :-1] * before).sum(axis=0))
+    held = loadings[:, -1] > _HELD
+    shares = [((side & held).sum(axis=1) / side.sum(axis=1)).max() for side in sides]
+    if held.sum() < _LEAST_ITEMS or np.mean(shares) < _SHARE:
+        return None
+    is_even = np.quantile(loadings[held, -1], 0.9) < _UNEVEN * np.median(loadings[held, -1])
+    return (model.graph, loadings) if is_even else None
 
 
-def start(problem: Problem, loadings: np.ndarray) -> tuple[ItemGraph, np.ndarray]:
-    """Return the graph and the loadings, with the factor on every item."""
-    graph, given = problem.graph, problem.graph.arguments
-    names = ("wording" + "_" * tries for tries in count())
+def _with_factor(graph: ItemGraph) -> ItemGraph:
+    names, given = ("wording" + "_" * tries for tries in count()), graph.arguments
     name = next(name for name in names if name not in [*graph.factors, *graph.items])
-    graph = graph.replace(
+    return graph.replace(
         factors=given["factors"] | {name: []},
         cross_loadings=given["cross_loadings"] + [(name, item) for item in graph.items],
         uncorrelated=[name],
     )
-    return graph, np.column_stack([loadings, np.full(len(loadings), _START)])
-
-
-def is_wording(problem: Problem, found: Round) -> bool:
-    """Tell whether a chain's last factor holds most items of one keying, factor by factor."""
-    held = (found.loading_probability[:, -1] > 0.5) & (found.loadings[:, -1] > problem.min_effect)
-    shares = [((side & held).sum(axis=1) / side.sum(axis=1)).max() for side in _sides(problem)]
-    return bool(held.sum() >= _LEAST_ITEMS and np.mean(shares) >= _SHARE)
