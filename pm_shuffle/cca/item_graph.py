@@ -36,6 +36,9 @@ class ItemGraph:
         More loadings, which leave each item's place and own factor as they are.
     anchors : mapping, optional
         For some factors, the item that a fit gives a positive loading.
+    continuous : iterable, optional
+        Items such as sliders, sums and test scores. A value counts as the nearest of its item's
+        levels, which are up to 20 quantiles unless they are given.
     levels, missing : mapping, optional
         For some items, what fits and models of this graph take for these arguments by default.
 
@@ -69,6 +72,7 @@ class ItemGraph:
         uncorrelated: Iterable[Any] = (),
         cross_loadings: Iterable[Iterable[Any]] = (),
         anchors: Mapping[Any, Any] | None = None,
+        continuous: Iterable[Any] = (),
         levels: Mapping[Any, Iterable[Any]] | None = None,
         missing: Mapping[Any, Iterable[Any]] | None = None,
     ) -> None:
@@ -90,6 +94,8 @@ class ItemGraph:
         flipped = _known(reversed, own, "reversed", "in no factor")
         apart = _known(uncorrelated, self._listed, "uncorrelated", "no factor")
         self.anchors = _read_anchors(anchors, self.factors)
+        measured = _known(continuous, own, "continuous", "in no factor")
+        self.continuous = [item for item in own if item in measured]
         self.levels = _read_codes(levels, own, "levels")
         self.missing = _read_codes(missing, own, "missing")
 
@@ -158,6 +164,7 @@ class ItemGraph:
             "uncorrelated": self.uncorrelated,
             "cross_loadings": list(self._added),
             "anchors": self.anchors,
+            "continuous": self.continuous,
             "levels": self.levels,
             "missing": self.missing,
         }

@@ -42,6 +42,7 @@ def learn_structure(
     min_effect: float = 0.1,
     forbidden: Iterable[Iterable[Any]] = (),
     anchors: Mapping[Any, Any] | None = None,
+    continuous: Iterable[Any] = (),
     levels: Declared = None,
     missing: Declared = None,
     weights: Any = None,
@@ -54,7 +55,7 @@ def learn_structure(
     Parameters
     ----------
     data : data frame or array
-        A row of binary or ordinal answers for each respondent. Any data frame is matched by
+        A row of answers for each respondent. Any data frame is matched by
         column name. An array has a column for each item, and codes from 0 with −1 for no answer.
     factors : mapping or ItemGraph
         Each factor's name, and the names of its items. A graph's edges and loadings are required.
@@ -75,6 +76,8 @@ def learn_structure(
     anchors : mapping, optional
         For some factors, the item that must have a positive loading. Any other factor points the
         way that most of its items do, or in a tie the way of its first.
+    continuous : iterable, optional
+        Items such as sliders, sums and test scores. With any, "auto" gives Gaussian edges.
     levels, missing : list or mapping, optional
         Levels from low to high, and values that mean no answer: one list for all items, or a
         list for each of some items.
@@ -102,7 +105,7 @@ def learn_structure(
     >>> list(fit.embed(answers.head(1)))
     ['mood', 'mood_sd']
     """
-    graph = _read_graph(factors, family, anchors)
+    graph = _read_graph(factors, family, anchors, continuous)
     _check_settings(method, graph, data, min_effect)
     edges = _read_budget(max_edges, "max_edges", np.inf)
     budgets = edges, _read_budget(max_cross_loadings, "max_cross_loadings", edges)
@@ -129,6 +132,7 @@ def fit_structure(
     *,
     family: str = "auto",
     anchors: Mapping[Any, Any] | None = None,
+    continuous: Iterable[Any] = (),
     levels: Declared = None,
     missing: Declared = None,
     weights: Any = None,
@@ -147,18 +151,23 @@ def fit_structure(
     >>> int(fit.fit_indices["df"]), bool(fit.fit_indices["cfi"] > 0.99)
     (4, True)
     """
-    graph = _read_graph(graph, family, anchors)
+    graph = _read_graph(graph, family, anchors, continuous)
     plain = _fit_plain(data, graph, levels, missing, weights, sampling_weights)
     closed = _open_places(graph, (), 0, 0)
     problem = Problem(plain, plain.model.graph, *closed, 0, 0, 0, np.random.default_rng(0), str)
     return _finish(problem, _unchanged(plain, "the graph was given"), graph, family, "given")
 
 
-def _read_graph(factors: Any, family: str, anchors: Mapping[Any, Any] | None) -> ItemGraph:
+def _read_graph(
+    factors: Any, family: str, anchors: Mapping[Any, Any] | None, continuous: Iterable[Any]
+) -> ItemGraph:
     if family not in ["auto", *FAMILIES]:
         raise ValueError(f"family must be one of {('auto', *FAMILIES)}, not {family!r}.")
     graph = factors if isinstance(factors, ItemGraph) else ItemGraph(factors)
-    return graph.replace(anchors=graph.anchors | graph.replace(anchors=anchors).anchors)
+    added = graph.replace(anchors=anchors, continuous=continuous)
+    continuous = graph.continuous + added.continuous
+    graph = graph.replace(anchors=graph.anchors | added.anchors, continuous=continuous)
+    return graph.with_family(GAUSSIAN) if continuous and family == "auto" else graph
 
 
 def _fit_plain(

@@ -70,10 +70,14 @@ def read_answers(
     table, is_array = _as_table(data, items)
     columns = {item: table[name] for item, name in match_columns(table.columns, items).items()}
     holds_codes = is_array and all(map(pd.api.types.is_numeric_dtype, table.dtypes))
-    holds_codes &= declared.get("levels") is None
+    continuous = encoding.continuous if encoding else declared.get("continuous", ())
+    levels = declared.get("levels")
+    holds_codes &= levels is None or (isinstance(levels, Mapping) and {*levels} <= {*continuous})
     reader = encoding.as_codes() if encoding and holds_codes else None
     if holds_codes and (reader or encoding is None):
-        columns = {item: column.mask(column == NO_ANSWER) for item, column in columns.items()}
+        columns = columns | {
+            item: x.mask(x == NO_ANSWER) for item, x in columns.items() if item not in continuous
+        }
     if encoding is None:
         if not len(table):
             raise ValueError("The data have no rows.")
@@ -99,11 +103,13 @@ def read_answers(
 def declared_codes(
     data: Any, graph: ItemGraph, levels: Declared, missing: Declared
 ) -> dict[str, Any]:
-    """Return the arguments ``levels`` and ``missing``, filled in with what the graph carries."""
+    """Return ``levels``, ``missing`` and ``continuous``, filled in with what the graph carries."""
     # An array of numbers holds codes in place of levels that are words.
-    words = all(isinstance(level, str) for scale in graph.levels.values() for level in scale)
+    measured = {item: scale for item, scale in graph.levels.items() if item in graph.continuous}
+    scales = [scale for item, scale in graph.levels.items() if item not in measured]
+    words = all(isinstance(level, str) for scale in scales for level in scale)
     is_coded = (
-        graph.levels
+        scales
         and words
         and isinstance(data, np.ndarray | list)
         and np.asarray(data).dtype.kind in "iufb"
@@ -114,8 +120,11 @@ def declared_codes(
             return given
         return own | dict(given or {})
 
-    own_levels = {} if is_coded else graph.levels
-    return {"levels": filled(own_levels, levels), "missing": filled(graph.missing, missing)}
+    return {
+        "levels": filled(measured if is_coded else graph.levels, levels),
+        "missing": filled(graph.missing, missing),
+        "continuous": graph.continuous,
+    }
 
 
 def _as_table(data: Any, items: Sequence[Any]) -> tuple[pd.DataFrame, bool]:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pm_shuffle.cca.data.continuous import as_numbers, check_levels, nearest_levels, quantile_levels
+
 MAX_CATEGORIES = 20
 NO_ANSWER = -1
 
@@ -42,6 +44,7 @@ _SYNONYMS = (("rarely", "seldom"), ("neither agree nor disagree", "neutral"))
 _UNLIKELY_GAP = 12
 
 _ADVICE = "Declare it in missing= if it means no answer, or give the scale in order in levels=."
+_MEASURED = "Name the item in continuous= if it is a slider, a sum or a score."
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,14 @@ class Encoding:
         For each item, the values that have the code −1, besides blanks.
     declared : collection
         The items whose levels the user gave in ``levels=``.
+    continuous : collection
+        The items whose values count as their nearest level.
     """
 
     levels: dict[Any, list[Any]]
     missing: dict[Any, list[Any]]
     declared: Collection[Any] = field(default=(), compare=False)
+    continuous: tuple[Any, ...] = ()
 
     @property
     def items(self) -> list[Any]:
@@ -72,10 +78,15 @@ class Encoding:
         """The number of levels of each item."""
         return np.array([len(levels) for levels in self.levels.values()])
 
+    @property
+    def is_continuous(self) -> np.ndarray:
+        """Whether each item is continuous."""
+        return np.array([item in self.continuous for item in self.levels])
+
     def declarations(self) -> dict[str, dict[Any, list[Any]]]:
-        """Return the ``levels`` and ``missing`` that the user gave, item by item."""
+        """Return the ``levels`` and ``missing`` that other rows should share, item by item."""
         return {
-            "levels": {item: self.levels[item] for item in self.declared},
+            "levels": {item: self.levels[item] for item in (*self.declared, *self.continuous)},
             "missing": {item: values for item, values in self.missing.items() if values},
         }
 
@@ -84,12 +95,16 @@ class Encoding:
         codes = {item: list(range(len(scale))) for item, scale in self.levels.items()}
         for item, scale in self.levels.items():
             keys = list(map(_key, scale))
-            if keys != codes[item] and not all(isinstance(key, str) for key in keys):
+            if item in self.continuous:
+                codes[item] = scale
+            elif keys != codes[item] and not all(isinstance(key, str) for key in keys):
                 return None
-        return Encoding(codes, self.missing)
+        return Encoding(codes, self.missing, continuous=self.continuous)
 
     def encode_column(self, item: Any, column: pd.Series) -> np.ndarray:
         """Return the codes of one item's answers."""
+        if item in self.continuous:
+            return nearest_levels(as_numbers(item, column, self.missing[item]), self.levels[item])
         known = {_key(level): code for code, level in enumerate(self.levels[item])}
         known |= dict.fromkeys([None, *map(_key, self.missing[item])], NO_ANSWER)
         positions, values = pd.factorize(column)
@@ -111,17 +126,31 @@ def infer_encoding(
     missing: Declared = None,
     sizes: Sizes | None = None,
     holds_codes: bool = False,
+    continuous: Collection[Any] = (),
 ) -> Encoding:
     """Find each item's levels from what is declared and from its own answers, and no others.
 
     ``counts`` has the ``value_counts(dropna=False)`` of each item's column.
     """
     blanks = {item: list[Any]() for item in counts} | _by_item(missing, counts, "missing")
-    declared = _by_item(levels, counts, "levels")
+    # One list of levels is for the ordinal items.
+    named = [item for item in counts if isinstance(levels, Mapping) or item not in continuous]
+    declared = _by_item(levels, named, "levels")
     scales, numbers = {}, {}
     for item, count in counts.items():
+        if item in continuous:
+            scales[item] = declared.get(item) or quantile_levels(
+                item, count, blanks[item], MAX_CATEGORIES
+            )
+            check_levels(item, scales[item])
+            continue
         skipped = {None, *map(_key, blanks[item])}
         used = count[(count > 0) & np.array([_key(v) not in skipped for v in count.index], bool)]
+        if item not in declared and _is_measured(used):
+            raise ValueError(
+                f"Item {item!r} has {len(used)} different numbers, which are no scale of up to "
+                f"{MAX_CATEGORIES} levels. {_MEASURED}"
+            )
         if item in declared or getattr(count.index, "ordered", False):
             scale = declared[item] if item in declared else _as_list(count.index.categories)
             scales[item] = [level for level in scale if _key(level) not in skipped]
@@ -141,8 +170,10 @@ def infer_encoding(
             _check_continuous(item, numbers[item])
         if item in numbers and len(scale) < (size or 2):
             scales[item] = _lengthened(item, scale, size)
+        if size and item in continuous and item not in declared:
+            scales[item] = quantile_levels(item, counts[item], blanks[item], size)
         check_scale(item, scales[item], size)
-    return Encoding(scales, blanks, tuple(declared))
+    return Encoding(scales, blanks, tuple(declared), tuple(continuous))
 
 
 def check_scale(item: Any, scale: list[Any], size: int | None = None) -> None:
@@ -217,6 +248,11 @@ def _as_list(values: Any) -> list[Any]:
     return [_plain(value) for value in ([values] if single else values) if not pd.isna(value)]
 
 
+def _is_measured(count: pd.Series) -> bool:
+    # A few values more could be codes for no answer beside a long scale.
+    return len(count) > MAX_CATEGORIES + 5 and pd.api.types.is_numeric_dtype(count.index)
+
+
 def _worded_levels(item: Any, count: pd.Series) -> list[Any]:
     """Order an item's answers by the known wording that covers them, or name the odd ones."""
     keys = [_key(value) for value in count.index]
@@ -236,6 +272,8 @@ def _worded_levels(item: Any, count: pd.Series) -> list[Any]:
     raise ValueError(
         f"Item {item!r} has the value{'s' * (len(odd) > 1)} {', '.join(map(repr, odd))}, "
         f"with no known place on a scale. {_ADVICE}"
+        + f" {_MEASURED}"
+        * all(isinstance(key, int | float) for key in keys)
     )
 
 
@@ -243,7 +281,7 @@ def _stray(item: Any, value: int, count: pd.Series) -> ValueError:
     others = [other for other in count.index if other != value]
     return ValueError(
         f"Item {item!r} has the value {value}, which does not continue a scale with its other "
-        f"values {others[:MAX_CATEGORIES]}. {_ADVICE}"
+        f"values {others[:MAX_CATEGORIES]}. {_ADVICE} {_MEASURED}"
     )
 
 

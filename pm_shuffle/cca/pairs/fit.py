@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,8 +15,8 @@ from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.model import PairModel
-from pm_shuffle.cca.pairs.precision import DiagonalPrecision
-from pm_shuffle.cca.pairs.statistics import PairStatistics
+from pm_shuffle.cca.pairs.precision import DiagonalPrecision, StructuredPrecision, Weights
+from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 
 # Returns a loss and a function that gives its gradient and curvature, which cost more.
 Loss = Callable[[np.ndarray], tuple[float, Callable[[], tuple[np.ndarray, np.ndarray]]]]
@@ -27,6 +27,8 @@ _MAX_STEPS = 200
 _SUFFICIENT = 0.1
 _NEAR = 0.1
 _BOUNDARY = 0.985
+# Reweighting ends when no estimate moves this far.
+_REWEIGHTED = 1e-4
 
 
 class Minimum(NamedTuple):
@@ -85,7 +87,7 @@ class PairFit:
 
     model: PairModel
     vector: np.ndarray
-    precision: DiagonalPrecision
+    precision: Weights
     converged: bool = True
     probes: Any = None  # more sums of the correlations, for `joint_covariance`
 
@@ -165,7 +167,7 @@ class PairFit:
 
 
 def least_squares(
-    model: PairModel, precision: DiagonalPrecision, start: np.ndarray, tolerance: float = 1e-9
+    model: PairModel, precision: Weights, start: np.ndarray, tolerance: float = 1e-9
 ) -> PairFit:
     """Fit a model to the pairs' correlations with the given weights."""
 
@@ -189,3 +191,27 @@ def fit_graph(statistics: PairStatistics, graph: ItemGraph) -> PairFit:
     shared, residual = np.split(fit.vector, [normal.n_shared])
     start = np.append(shared, graph.edge_family.start * residual)
     return least_squares(PairModel(statistics, graph), precision, start)
+
+
+def normal_theory(fit: PairFit) -> PairFit:
+    """Turn a fit with Gaussian edges into maximum likelihood's, if every item is continuous.
+
+    That is least squares with the weights of normal variables that have the fit's own correlations.
+    """
+    model, statistics, tables = fit.model, fit.model.statistics, fit.model.tables
+    if not tables.rows.encoding.is_continuous.all() or isinstance(statistics, JointStatistics):
+        return fit
+    vector = fit.vector
+    for index in range(_MAX_STEPS):
+        implied = model.misfit(vector)[0] + statistics.correlation
+        variance = np.where(
+            tables.testable, (1 - implied**2) ** 2 / tables.together.clip(1), np.inf
+        )
+        weights = StructuredPrecision(tables, tables.square(implied, diagonal=1.0), variance)
+        fit = least_squares(model, weights, vector, 1e-7)
+        if np.abs(fit.vector - vector).max() < _REWEIGHTED:
+            return fit
+        # A poor model can swing between two fits.
+        halfway = (fit.vector + vector) / 2
+        vector = halfway if index > 5 and model.penalty(halfway) else fit.vector
+    return replace(fit, converged=False)

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from pm_shuffle.cca.data.answers import Answers
-from pm_shuffle.cca.data.encoding import Encoding
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.tables import PairTables
 
@@ -29,8 +28,8 @@ _GROUP = 100
 def check_level_order(tables: PairTables, item_factor: np.ndarray) -> None:
     """Refuse the level that is most clearly out of order. Only warn if the user declared it."""
     encoding, faults = tables.rows.encoding, []
-    sizes = encoding.n_categories
-    for factor in np.unique(item_factor[sizes > 2]):
+    in_doubt = (encoding.n_categories > 2) & ~encoding.is_continuous
+    for factor in np.unique(item_factor[in_doubt]):
         items = np.flatnonzero(item_factor == factor)
         counts, squares = (tables.block(each, items) for each in (tables.counts, tables.squares))
         squares *= max(1, tables.n_rows / _ENOUGH_ROWS)
@@ -41,7 +40,7 @@ def check_level_order(tables: PairTables, item_factor: np.ndarray) -> None:
         inner = ((rank > 1) | (n_chosen < 4)) & ((rank < n_chosen) | (n_chosen < 3))
         for kept in chosen, inner:
             falls = _falls(counts * kept[:, None], squares * kept[:, None], kept)
-            for at, low, high in np.argwhere(falls > _ERRORS):
+            for at, low, high in np.argwhere((falls > _ERRORS) & in_doubt[items, None, None]):
                 # Of two levels in the wrong order, the one nearer an end is the intruder.
                 low_is_odd = rank[at, low] - 1 < n_chosen[at, 0] - rank[at, high]
                 levels = (low, high) if low_is_odd else (high, low)
@@ -71,7 +70,7 @@ def check_answers_order(answers: Answers, graph: ItemGraph) -> None:
         for items in np.array_split(members, -(len(members) // -_GROUP)):
             if len(items) > 1:
                 levels = {names[item]: encoding.levels[names[item]] for item in items}
-                own = Encoding(levels, encoding.missing, encoding.declared)
+                own = replace(encoding, levels=levels)
                 tables = PairTables.count(
                     replace(answers, codes=answers.codes[:, items], encoding=own)
                 )

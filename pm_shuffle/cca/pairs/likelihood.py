@@ -16,7 +16,7 @@ from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws import pair_grids as layer
 from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, corners, edge_links, make_links, pair_cdfs
 from pm_shuffle.cca.laws.parameters import Parameters
-from pm_shuffle.cca.pairs.fit import fit_graph
+from pm_shuffle.cca.pairs.fit import fit_graph, normal_theory
 from pm_shuffle.cca.pairs.implied import (
     product_matrix,
     pull_back_products,
@@ -40,23 +40,24 @@ def composite_arrays(tables: PairTables, graph: ItemGraph) -> tuple[np.ndarray, 
 def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.ndarray, ...]:
     """Return the constant arguments of `calibrated_loglik`.
 
-    The statistics are reduced to one for each parameter: the thresholds, the diagonally weighted
+    The statistics are reduced to one for each parameter: the thresholds, the weighted
     sums over the pairs without an edge, and each edge's own correlation. Their covariance is the
     sandwich estimate, so the likelihood's curvature is the Godambe information.
     """
     fit = fit_graph(statistics, graph.with_family(GAUSSIAN))
+    if not (graph.edges and graph.edge_family.is_copula):
+        fit = normal_theory(fit)
     fit.warn_unless_converged()
     pattern, edges = fit.model.pattern, fit.model.edge_pairs
-    jacobian, weight = pattern.jacobian(fit.vector)[: pattern.n_pairs], 1 / statistics.variance
-    weight[edges] = 0
-    projection = sparse.csr_array(jacobian.T * weight)
+    jacobian = pattern.jacobian(fit.vector)[: pattern.n_pairs]
+    projection = sparse.csr_array(fit.precision.without(edges).times(jacobian).T)
 
     # The bread turns the statistics into estimates: an edge's is what the factors leave.
     inverse = np.linalg.inv((projection @ jacobian).toarray() + np.eye(pattern.size))
     bread = block_diag(inverse, np.eye(len(edges)))
     left = -(jacobian[edges] @ inverse) * statistics.tables.testable[edges, None]
     bread[pattern.size :, : pattern.size] = left
-    own = sparse.eye_array(len(weight), format="csr")[edges]
+    own = sparse.eye_array(pattern.n_pairs, format="csr")[edges]
     covariance = statistics.sandwich(sparse.vstack([projection, own], format="csr"), bread)
     basis = block_diag(np.eye(len(covariance) - len(bread)), bread)
     whitening = solve_triangular(_shrunk_root(statistics, covariance), basis, lower=True)

@@ -1,16 +1,35 @@
 """Weights for the pairs' correlations: the inverse of their covariance, in structured form."""
 
+from abc import ABC, abstractmethod
+
 import numpy as np
 from scipy import sparse
 
 from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
+from pm_shuffle.cca.pairs.tables import PairTables
 
 
-class DiagonalPrecision:
+class Weights(ABC):
+    """Weights by which a graph can be fitted."""
+
+    @abstractmethod
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
+
+    @abstractmethod
+    def without(self, pairs: np.ndarray) -> "Weights":
+        """Return the weights when some pairs have no say."""
+
+    def gram(self, jacobian: sparse.csr_array) -> np.ndarray:
+        """Return the information that the pairs give through a Jacobian."""
+        return as_dense(jacobian.T @ self.times(jacobian))
+
+
+class DiagonalPrecision(Weights):
     """Weights that treat the pairs as independent, as a composite likelihood does."""
 
     def __init__(self, variance: np.ndarray) -> None:
-        self.diagonal = 1 / variance
+        self._variance, self.diagonal = variance, 1 / variance
 
     def times(self, values: np.ndarray) -> np.ndarray:
         """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
@@ -20,34 +39,31 @@ class DiagonalPrecision:
         """Return the entries among some pairs."""
         return np.diag(self.diagonal[pairs])
 
-    def gram(self, jacobian: sparse.csr_array) -> np.ndarray:
-        """Return the information that the pairs give through a Jacobian."""
-        return (jacobian.T @ self.times(jacobian)).toarray()
+    def without(self, pairs: np.ndarray) -> "DiagonalPrecision":
+        """Return the weights when some pairs have no say."""
+        return DiagonalPrecision(_unknown_at(self._variance, pairs))
 
 
-class StructuredPrecision:
+class StructuredPrecision(Weights):
     """Weights that allow for the correlation between pairs, in memory of order items².
 
     Each pair keeps its own variance. Two pairs are correlated as Pearson correlations of normal
-    variables would be, if those had the correlation matrix C of the answers' means. That law has
+    variables would be, if those had the correlation matrix C. That law has
     an explicit inverse (Jennrich's): with K = C⁻¹ and M = (I + C ∘ K)⁻¹, its entry for the pairs
     ij and kl is
 
         K_ik K_jl + K_il K_jk − K_ij K_kl (M_ik + M_il + M_jk + M_jl).
 
-    Pairs that cannot be tested are integrated out.
+    Pairs of infinite variance are integrated out.
     """
 
-    def __init__(
-        self, statistics: PairStatistics, variance: np.ndarray, implied: np.ndarray
-    ) -> None:
-        self._tables = tables = statistics.tables
-        corr = _answer_correlation(statistics, implied)
+    def __init__(self, tables: PairTables, corr: np.ndarray, variance: np.ndarray) -> None:
+        self._tables, self._corr, self._variance = tables, corr, variance
         self._inverse = np.linalg.inv(corr)
         self._scaling = np.linalg.inv(np.eye(len(corr)) + corr * self._inverse)
         self._weight = (1 - corr[tables.pairs] ** 2) / np.sqrt(variance)
 
-        every, absent = np.arange(len(variance)), np.flatnonzero(~tables.testable)
+        every, absent = np.arange(len(variance)), np.flatnonzero(np.isinf(variance))
         root = np.linalg.cholesky(self._entries(absent[:, None], absent))
         self._absent = np.linalg.solve(root, self._entries(absent[:, None], every))
         unscaled = self._entries(every, every) - (self._absent**2).sum(axis=0)
@@ -82,6 +98,10 @@ class StructuredPrecision:
         """Return the entries among some pairs."""
         absent, weight = self._absent[:, pairs], self._weight[pairs]
         return (self._entries(pairs[:, None], pairs) - absent.T @ absent) * np.outer(weight, weight)
+
+    def without(self, pairs: np.ndarray) -> "StructuredPrecision":
+        """Return the weights when some pairs have no say."""
+        return StructuredPrecision(self._tables, self._corr, _unknown_at(self._variance, pairs))
 
 
 class MatrixPrecision:
@@ -123,7 +143,13 @@ def joint_precision(statistics: PairStatistics, implied: np.ndarray) -> Precisio
     variance = statistics.variance_against(implied)
     if (~statistics.tables.testable).sum() * len(variance) > _MAX_ABSENT_ENTRIES:
         return DiagonalPrecision(variance)
-    return StructuredPrecision(statistics, variance, implied)
+    return StructuredPrecision(
+        statistics.tables, _answer_correlation(statistics, implied), variance
+    )
+
+
+def _unknown_at(variance: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    return np.where(np.isin(np.arange(len(variance)), pairs), np.inf, variance)
 
 
 def as_dense(matrix: np.ndarray | sparse.sparray) -> np.ndarray:

@@ -112,6 +112,8 @@ class PairStatistics:
         influence[~tables.testable] = expected[~tables.testable] = 0
 
         unseen = (n_joint * mass * (tables.joint == 0) * influence[:, :-1, :-1] ** 2).sum((1, 2))
+        # A fine table has empty cells all over, and its rows show their influence well enough.
+        unseen[tables.rows.encoding.is_continuous[np.array(tables.pairs)].any(axis=0)] = 0
         variance = (tables.squares * influence**2).sum(axis=(1, 2)) + unseen
         variance[~tables.testable] = np.inf
         influences = expected, influence, on_threshold, unseen

@@ -12,6 +12,7 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd
 
+from pm_shuffle.cca.data.continuous import check_levels
 from pm_shuffle.cca.data.encoding import Encoding, check_scale
 from pm_shuffle.cca.families.correlation import is_correlation
 from pm_shuffle.cca.item_graph import ItemGraph
@@ -22,7 +23,7 @@ FORMAT, VERSION = "pm_shuffle.StructureFit", 2
 
 _PLAIN = ("method", "n_rows", "stopped", "converged", "notes")
 _MAPPINGS = ("factors", "anchors", "levels", "missing")
-_LISTS = ("edges", "reversed", "family", "uncorrelated", "cross_loadings")
+_LISTS = ("edges", "reversed", "family", "uncorrelated", "cross_loadings", "continuous")
 _TABLES = ("pairs", "path")
 _NOT_FLOAT = ("item_1", "item_2", "status", "action", "n_edges")
 # The priors keep every estimate far below this.
@@ -123,6 +124,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
         "uncorrelated": [],
         "cross_loadings": [],
         "anchors": [],
+        "continuous": [],
         "levels": [(x["item"], x["levels"]) for x in record["encoding"] if not is_run(x["levels"])],
         "missing": [(x["item"], x["missing"]) for x in record["encoding"] if x["missing"]],
         "converged": not any("did not converge" in note for note in record["notes"]),
@@ -140,7 +142,7 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     parts = [{row["item"]: row[key] for row in record["encoding"]} for key in ("levels", "missing")]
     fields = {
         "graph": graph,
-        "encoding": Encoding(parts[0], parts[1], tuple(graph.levels)),
+        "encoding": Encoding(parts[0], parts[1], tuple(graph.levels), tuple(graph.continuous)),
         **{name: record[name] for name in _PLAIN},
         **{name: pd.DataFrame(_as_arrays(record[name])) for name in _TABLES},
         "_search_slope": estimates.pop("search_slope").reshape(len(graph.items)),
@@ -162,6 +164,8 @@ def _check_estimates(fields: dict[str, Any]) -> None:
         raise ValueError("its levels do not match its items")
     for item, scale in encoding.levels.items():
         check_scale(item, scale)
+        if item in graph.continuous:
+            check_levels(item, scale)
     sizes = encoding.n_categories
     exists = np.arange(1, sizes.max()) < sizes[:, None]
     shapes = (len(graph.factors),) * 2, graph.loadings.shape[1:], exists.shape, (len(graph.edges),)
