@@ -101,7 +101,7 @@ def pair_by_pair():
 
 
 METHODS = {"whole rows": nullcontext, "pair by pair": pair_by_pair}
-SEEDS = {"whole rows": 20, "pair by pair": 5}
+SEEDS = {"whole rows": range(1000, 1020), "pair by pair": range(1000, 1005)}
 
 
 def additions(fit):
@@ -175,7 +175,7 @@ def bfi_dropout(seeds):
 
 def posterior(pattern, n_levels=5):
     """Sample `cca_model` with the true graph on one data set."""
-    answers, factors, edges = simulate(pattern, n_levels, seed=0)
+    answers, factors, edges = simulate(pattern, n_levels, seed=1000)
     graph = pms.ItemGraph(factors, sorted(edges), family="gaussian")
     with pms.cca_model(answers, graph, levels=list(range(n_levels))):
         trace = pm.sample(500, tune=500, chains=2, cores=1, random_seed=0, progressbar=False)
@@ -197,12 +197,12 @@ def main():
     quick = parser.parse_args().quick
     cases = product([dropout], [5], METHODS) if quick else product(PATTERNS, [2, 5], METHODS)
     rows = [
-        measure(pattern, n_levels, method, range(1 if quick else SEEDS[method]))
+        measure(pattern, n_levels, method, SEEDS[method][: 1 if quick else None])
         for pattern, n_levels, method in cases
     ]
     print_table("Simulated blanks; intervals are of 90%", rows)
     if not quick:
-        print_table("bfi with dropout, against all its answers", bfi_dropout(range(3)))
+        print_table("bfi with dropout, against all its answers", bfi_dropout(range(1000, 1003)))
         print_table("cca_model", [posterior(each) for each in list(PATTERNS)[:4]])
 
 

@@ -177,6 +177,10 @@ class ItemGraph:
         """Return the same graph with another family of edges. None keeps its own."""
         return self if family is None else self.replace(family=family)
 
+    def with_continuous(self, items: Iterable[Any]) -> "ItemGraph":
+        """Return the same graph, in which some more items are continuous."""
+        return self.replace(continuous=[*self.continuous, *_names(items, "continuous")])
+
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(ItemGraph, **self.arguments), ()
 

@@ -164,10 +164,9 @@ def _read_graph(
     if family not in ["auto", *FAMILIES]:
         raise ValueError(f"family must be one of {('auto', *FAMILIES)}, not {family!r}.")
     graph = factors if isinstance(factors, ItemGraph) else ItemGraph(factors)
-    added = graph.replace(anchors=anchors, continuous=continuous)
-    continuous = graph.continuous + added.continuous
-    graph = graph.replace(anchors=graph.anchors | added.anchors, continuous=continuous)
-    return graph.with_family(GAUSSIAN) if continuous and family == "auto" else graph
+    anchors = graph.anchors | graph.replace(anchors=anchors).anchors
+    graph = graph.replace(anchors=anchors).with_continuous(continuous)
+    return graph.with_family(GAUSSIAN) if graph.continuous and family == "auto" else graph
 
 
 def _fit_plain(

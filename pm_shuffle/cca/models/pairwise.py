@@ -1,5 +1,6 @@
 """The pairwise composite likelihood of a questionnaire, with its factors integrated out."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -109,6 +110,9 @@ class PairwiseCCA(Discrete):
         False gives the raw composite likelihood, whose posterior is too narrow.
     observed : data frame or array, optional
         Any data frame is matched by column name. An array holds codes.
+    continuous : iterable, optional
+        Items such as sliders, besides the graph's own. Each is read on as many levels as its row
+        of ``cutpoints`` allows, which should be 20.
     levels, missing : list or mapping, optional
         The levels from low to high, and values that mean no answer: one list for all items,
         or a list for each of some items.
@@ -141,13 +145,14 @@ class PairwiseCCA(Discrete):
         family: str | None = None,
         calibrated: bool = True,
         observed: Any = None,
+        continuous: Iterable[Any] = (),
         levels: Declared = None,
         missing: Declared = None,
         weights: Any = None,
         sampling_weights: Any = None,
         **kwargs: Any,
     ) -> TensorVariable:
-        graph = checks.as_graph(graph, family)
+        graph = checks.as_graph(graph, family).with_continuous(continuous)
         cutpoints = checks.as_cutpoints(graph, kwargs.get("intercept"), kwargs.get("cutpoints"))
         if isinstance(observed, Variable):
             raise ValueError(

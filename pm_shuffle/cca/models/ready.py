@@ -1,6 +1,7 @@
 """A ready PyMC model for a questionnaire."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.families.correlation import correlation_matrix
+from pm_shuffle.cca.families.family import GAUSSIAN
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.models import priors
 from pm_shuffle.cca.models.checks import as_cutpoints, as_graph, as_slopes
@@ -42,6 +44,7 @@ def cca_model(
     likelihood: str = "pairwise",
     family: str | None = None,
     calibrated: bool = True,
+    continuous: Iterable[Any] = (),
     levels: Declared = None,
     missing: Declared = None,
     weights: Any = None,
@@ -65,6 +68,9 @@ def cca_model(
     graph : ItemGraph
     likelihood : {"pairwise", "exact"}
         `PairwiseCCA` or `StructuredCCA`. The exact model has Frank edges and takes no weights.
+    continuous : iterable, optional
+        Items such as sliders, besides the graph's own. Naming more makes the edges Gaussian,
+        unless a ``family`` is given.
     family, calibrated, levels, missing, weights, sampling_weights
         As for `PairwiseCCA`.
 
@@ -76,7 +82,11 @@ def cca_model(
     >>> sorted(model.named_vars)
     ['dependence', 'intercept', 'intercept_share', 'slope', 'y']
     """
-    graph = as_graph(graph, family)
+    given = as_graph(graph)
+    graph = given.with_continuous(continuous)
+    graph = graph.with_family(
+        family or (None if graph.continuous == given.continuous else GAUSSIAN)
+    )
     if likelihood not in LIKELIHOODS:
         raise ValueError(f"likelihood must be one of {LIKELIHOODS}, not {likelihood!r}.")
     weighting = {"weights": weights, "sampling_weights": sampling_weights}

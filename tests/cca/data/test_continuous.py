@@ -3,11 +3,19 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy.optimize import minimize
 from scipy.stats import chi2
 
-from pm_shuffle import ItemGraph, StructureFit, cca_model, fit_structure, learn_structure
+from pm_shuffle import (
+    ItemGraph,
+    PairwiseCCA,
+    StructureFit,
+    cca_model,
+    fit_structure,
+    learn_structure,
+)
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, calibrated_loglik
 from pm_shuffle.cca.pairs.statistics import PairStatistics
@@ -54,7 +62,22 @@ def test_continuous_and_ordinal_items_mix(tmp_path):
     fit.save(tmp_path / "fit.json")
     loaded = StructureFit.load(tmp_path / "fit.json")
     pd.testing.assert_frame_equal(loaded.embed(answers), fit.embed(answers))
-    assert cca_model(answers[:2000], loaded.graph)["cutpoints"].eval().shape == (8, 19)
+
+
+def test_the_models_take_continuous_items(uncompiled):
+    answers, graph = as_survey(draw(1000, 7, effect=0.4)), ItemGraph(FACTORS, [("b", "g")])
+    fit, model = (each(answers, graph, continuous=MEASURED) for each in (fit_structure, cca_model))
+    assert model["y"].owner.op.graph == fit.graph
+
+    def logp(**changes):
+        with pm.Model() as model:
+            options = fit.params | changes | {"family": "gaussian", "continuous": MEASURED}
+            PairwiseCCA("y", graph, observed=answers, **options)
+        return model.compile_logp()({})
+
+    # Three standard errors away, a normal log likelihood has fallen by 4.5 or more.
+    moved = fit.dependence + 3 * fit.standard_errors["dependence"]
+    assert logp() - logp(dependence=moved) > 3
 
 
 def test_a_model_that_misfits_gets_the_loadings_of_maximum_likelihood():
