@@ -93,8 +93,10 @@ class PairStatistics:
     ) -> "PairStatistics":
         normal = NormalPairs(tables, thresholds, correlation)
         grids, mass, n_joint = normal.grids, normal.mass, tables.joint.sum((1, 2), keepdims=True)
+        is_fine = tables.rows.encoding.is_continuous[np.array(tables.pairs)].any(axis=0)
         if from_scores:
-            n_joint = tables.joint / mass
+            # That convention is for ordinal items. In a fine table it only adds noise.
+            n_joint = np.where(is_fine[:, None, None], n_joint, tables.joint / mass)
         information = (n_joint * mass * normal.cell_slopes**2).sum(axis=(1, 2)) + _bend(correlation)
         score = normal.cell_slopes / information[:, None, None]
 
@@ -113,7 +115,7 @@ class PairStatistics:
 
         unseen = (n_joint * mass * (tables.joint == 0) * influence[:, :-1, :-1] ** 2).sum((1, 2))
         # A fine table has empty cells all over, and its rows show their influence well enough.
-        unseen[tables.rows.encoding.is_continuous[np.array(tables.pairs)].any(axis=0)] = 0
+        unseen[is_fine] = 0
         variance = (tables.squares * influence**2).sum(axis=(1, 2)) + unseen
         variance[~tables.testable] = np.inf
         influences = expected, influence, on_threshold, unseen

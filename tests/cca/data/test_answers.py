@@ -79,7 +79,7 @@ def test_a_declared_level_that_nobody_chose_is_kept_for_new_data():
 
 
 def test_too_many_levels_are_refused():
-    with pytest.raises(ValueError, match="'a' has the value 199"):
+    with pytest.raises(ValueError, match="'a' has 200 different numbers"):
         read_answers(CLEAN.assign(a=range(200)), ITEMS)
 
 

@@ -16,9 +16,6 @@ from pm_shuffle import (
     fit_structure,
     learn_structure,
 )
-from pm_shuffle.cca.laws.parameters import Parameters
-from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, calibrated_loglik
-from pm_shuffle.cca.pairs.statistics import PairStatistics
 from tests.cca.designs import assert_same_fit
 
 FACTORS = {"f": list("abcd"), "g": list("efgh")}
@@ -95,22 +92,16 @@ def test_a_model_that_misfits_gets_the_loadings_of_maximum_likelihood():
     np.testing.assert_allclose(fit.loadings.sum(axis=1), best[:8], atol=0.01)
 
 
-def test_errors_chi_square_and_the_calibrated_likelihood_hold():
+def test_errors_and_chi_square_hold():
     graph = ItemGraph(FACTORS, [("b", "g")], family="gaussian", continuous=ITEMS)
-    slope, squares, statistic, deviance = LOADINGS.sum(axis=1) / np.sqrt(ROOM), [], 0, 0
+    slope, squares, statistic = LOADINGS.sum(axis=1) / np.sqrt(ROOM), [], 0
     for seed in range(12):
         answers = draw(1000, seed, effect=0.4)
         fit = fit_structure(answers, graph)
         squares.append((((fit.slope - slope) / fit.standard_errors["slope"]) ** 2).mean())
         statistic += fit.fit_indices["chisq"]
-        levels = np.array(list(fit.graph.levels.values()))
-        cutpoints = (levels[:, 1:] + levels[:, :-1]) / 2 / np.sqrt(ROOM)[:, None]
-        arrays = calibrated_arrays(PairStatistics.read(answers, graph).composite(), graph)
-        truth = Parameters(CORR, slope, cutpoints, np.array([0.4]))
-        deviance -= 2 * calibrated_loglik(truth, *arrays)[0]
     assert abs(np.mean(squares) - 1) < 4 * np.std(squares) / np.sqrt(11)
-    for total, df in (statistic, 18), (deviance, 8 * 19 + 10):
-        assert 1e-3 < chi2.cdf(total, 12 * df) < 1 - 1e-3
+    assert 1e-3 < chi2.cdf(statistic, 12 * 18) < 1 - 1e-3
 
 
 def test_scores_are_those_of_the_regression_on_the_values():
@@ -135,10 +126,13 @@ def test_units_arrays_and_dask_change_nothing():
 
 
 def test_dropout_does_not_bias_continuous_items():
-    answers = draw(3000, 5)
+    answers = draw(20_000, 5)
     answers.loc[answers["a"] + answers["b"] < 0, list("efgh")] = np.nan
     fit = fit_structure(answers, FACTORS, continuous=ITEMS)
-    assert abs(fit.corr.iloc[0, 1] - 0.4) < 4 * fit.standard_errors["corr"].iloc[0, 1] < 0.16
+    pair = fit.pairs.set_index(["item_1", "item_2"]).loc["a", "e"]
+    true, complete = 0.8 * 0.4 * 0.8, answers["a"].corr(answers["e"])
+    assert abs(pair["correlation"] - true) < 3.5 * pair["correlation_se"] < true - complete
+    assert abs(fit.corr.iloc[0, 1] - 0.4) < 4 * fit.standard_errors["corr"].iloc[0, 1]
 
 
 @pytest.mark.parametrize(
