@@ -17,6 +17,7 @@ from pm_shuffle.cca.search.linearised import Linearised
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem, directions
 from pm_shuffle.cca.search.spike_and_slab import SPREAD, Groups, lone_probabilities, sample_effects
+from pm_shuffle.cca.search.starts import Start
 
 _COOLING, _CLEARANCE = 0.6, 1.5
 _WARM_ROUNDS, _WARM_SWEEPS = 30, 40
@@ -81,18 +82,15 @@ class Chain:
     settled: bool = False
 
     @classmethod
-    def start(
-        cls, problem: Problem, errors: Errors, graph: ItemGraph, loadings: np.ndarray
-    ) -> "Chain":
-        """Start from some loadings, the correlations of the plain fit, and no effect."""
-        _, corr, dependence = problem.plain.model.split(problem.plain.vector)
-        whole, none = np.eye(loadings.shape[1]), np.zeros(len(problem.open_pairs))
-        whole[: len(corr), : len(corr)] = corr
-        first = Round(loadings, whole, 0 * loadings, none, none, -np.inf, np.empty(0))
-        model, kinds = PooledModel(problem.plain.model.statistics, graph), np.zeros(loadings.shape)
-        return cls(
-            problem, errors, graph, model, first, dependence, none.astype(int), kinds.astype(int)
-        )
+    def start(cls, problem: Problem, errors: Errors, start: Start) -> "Chain":
+        """Start with no edge but the required ones."""
+        (graph, loadings, corr), plain = start, problem.plain
+        none, kinds = np.zeros(len(problem.open_pairs)), np.zeros(loadings.shape, int)
+        crossed = 1.0 * (loadings != 0) * _open_loadings(problem, len(corr))
+        first = Round(loadings, corr, crossed, none, none, -np.inf, np.empty(0))
+        model, dependence = PooledModel(plain.model.statistics, graph), plain.vector
+        dependence = dependence[plain.model.n_shared :]
+        return cls(problem, errors, graph, model, first, dependence, none.astype(int), kinds)
 
     def warm_up(self) -> None:
         """Run short rounds until the loadings and the dispersion settle."""
@@ -170,13 +168,6 @@ class Chain:
         self.model, self.dependence = model.relearn(vector, covariance), vector[model.n_shared :]
         return self.last
 
-    @property
-    def _open_loadings(self) -> np.ndarray:
-        given = self.problem.open_loadings
-        return np.pad(
-            given, [(0, 0), (0, self.loading_kinds.shape[1] - given.shape[1])], constant_values=True
-        )
-
     def _groups(self, places: np.ndarray, pairs: np.ndarray) -> Groups:
         """Edges and cross-loadings are rare, and a wording factor may hold any share of items."""
         n_pairs, n_loadings = self.problem.open_pairs.sum(), self.problem.open_loadings.sum()
@@ -236,10 +227,16 @@ class Chain:
         promise = score**2 / (weight @ reach**2 - mimic * ((weight * own) @ reach) + SPREAD**-2)
         kept = (self.loading_kinds != 0) | (last.loading_probability > _LIKELY)
         kept[:, self.problem.open_loadings.shape[1] :] = True
-        allowed = np.flatnonzero(self._open_loadings)
+        allowed = np.flatnonzero(_open_loadings(self.problem, len(last.corr)))
         ranked = allowed[np.argsort(-np.where(kept, np.inf, promise).flat[allowed])]
         chosen = ranked[: kept.sum() + _SPARE_LOADINGS]
         key = (tables.square(observed**2) @ reach**2).flat[chosen].round(9)
         places = np.array(np.unravel_index(chosen[np.argsort(key, stable=True)], kept.shape))
         self.model = replace(self.model, graph=self.problem.graph_with(graph, places))
         return places
+
+
+def _open_loadings(problem: Problem, n_factors: int) -> np.ndarray:
+    """Flag where a loading may be added, which on a wording factor is everywhere."""
+    given = problem.open_loadings
+    return np.pad(given, [(0, 0), (0, n_factors - given.shape[1])], constant_values=True)

@@ -57,7 +57,7 @@ def final_fit(
     Without a family, the edges are Frank's if those fit as well as Gaussian ones. ``turned`` flags
     the items that Frank edges see reversed, unless those are to be learned.
     """
-    normal = _fit_above_floor(problem, outcome)
+    normal = _turned_as_given(problem, _fit_above_floor(problem, outcome))
     problem = problem.with_graph(normal.model.graph)
     fit, unreachable = normal, _falls_short(normal, normal.model, normal.vector, 0)
     if not outcome.pairs:
@@ -99,6 +99,20 @@ def _fit_above_floor(problem: Problem, outcome: Outcome) -> PairFit:
         kept = model.graph.loadings[:, ~weak[: len(loading)]][:, problem.n_required :]
         problem = problem.with_graph(problem.graph_with(problem.graph, kept))
         matrices = model.pattern.matrices(fit.vector)
+
+
+def _turned_as_given(problem: Problem, fit: PairFit) -> PairFit:
+    """Anchor any factor that the additions have turned against the fit of the user's graph."""
+    graph, n_items = fit.model.graph, len(fit.model.graph.items)
+    before = problem.plain.vector[:n_items]
+    agreement, anchors = before * fit.vector[:n_items], {}
+    for index, factor in enumerate(graph.factors):
+        if agreement[own := graph.item_factor == index].sum() < 0:
+            anchors[factor] = graph.items[np.argmin(np.where(own, fit.vector[:n_items], np.inf))]
+    if not anchors:
+        return fit
+    model = replace(fit.model, graph=graph.replace(anchors=anchors | graph.anchors))
+    return replace(fit, model=model, vector=model.orient(fit.vector))
 
 
 def _pooled_fit(model: PairModel, variance: np.ndarray, start: np.ndarray) -> PairFit:

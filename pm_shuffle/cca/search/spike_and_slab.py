@@ -1,9 +1,8 @@
 """A collapsed Gibbs sampler for sparse effects under a normal likelihood.
 
 The likelihood is exp(score · e − e' precision e / 2). Each effect is zero, or normal around one
-of a few fixed means, whose odds are learned for each group of effects.
- The effects are integrated out, so the state is a
-kind for each: 0 for none, or the place of its mean in MEANS.
+of a few fixed means, whose odds are learned for each group of effects. The effects are integrated
+out, so the state is a kind for each: 0 for none, or the place of its mean in MEANS.
 """
 
 import math

@@ -7,11 +7,13 @@ may hold all the items, as acquiescence does, or those of one keying.
 from itertools import count
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import least_squares
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem
+from pm_shuffle.cca.search.starts import Start, given
 
 # An item with a smaller loading has no keying.
 _KEYED = 0.2
@@ -29,8 +31,8 @@ def _sides(problem: Problem) -> list[np.ndarray]:
     return [side for side in sides if side.any(axis=1).all()]
 
 
-def candidate(problem: Problem) -> tuple[ItemGraph, np.ndarray] | None:
-    """Return the graph and the loadings of a fit with the factor on every item.
+def candidates(problem: Problem) -> list[Start]:
+    """Return a fit with the factor on every item.
 
     There is none unless enough items are keyed both ways, the user leaves room for the factor, and
     it holds most items of one keying about evenly.
@@ -38,27 +40,27 @@ def candidate(problem: Problem) -> tuple[ItemGraph, np.ndarray] | None:
     plain, sides, n_items = problem.plain, _sides(problem), len(problem.graph.degree)
     has_room = problem.max_cross_loadings >= n_items and problem.graph.is_correlated.all()
     if not has_room or sum(side.sum(axis=1).min() for side in sides) < _LEAST_ITEMS:
-        return None
+        return []
     model = PooledModel(plain.model.statistics, _with_factor(problem.graph))
     start = np.insert(plain.vector, problem.n_required, np.full(n_items, _START))
     fit = least_squares(model, plain.precision, model.within_bounds(start), tolerance=0.01)
     loadings = model.pattern.matrices(fit.vector)[0]
     # The chains start from the plain fit's correlations, and so from its directions.
-    before = plain.model.pattern.matrices(plain.vector)[0]
+    _, before, corr = given(problem)
     loadings[:, :-1] *= np.copysign(1, (loadings[:, :-1] * before).sum(axis=0))
     held = loadings[:, -1] > _HELD
     shares = [((side & held).sum(axis=1) / side.sum(axis=1)).max() for side in sides]
     if held.sum() < _LEAST_ITEMS or np.mean(shares) < _SHARE:
-        return None
+        return []
     is_even = np.quantile(loadings[held, -1], 0.9) < _UNEVEN * np.median(loadings[held, -1])
-    return (model.graph, loadings) if is_even else None
+    return [Start(model.graph, loadings, block_diag(corr, 1))] if is_even else []
 
 
 def _with_factor(graph: ItemGraph) -> ItemGraph:
-    names, given = ("wording" + "_" * tries for tries in count()), graph.arguments
+    names, old = ("wording" + "_" * tries for tries in count()), graph.arguments
     name = next(name for name in names if name not in [*graph.factors, *graph.items])
     return graph.replace(
-        factors=given["factors"] | {name: []},
-        cross_loadings=given["cross_loadings"] + [(name, item) for item in graph.items],
+        factors=old["factors"] | {name: []},
+        cross_loadings=old["cross_loadings"] + [(name, item) for item in graph.items],
         uncorrelated=[name],
     )
