@@ -1,4 +1,4 @@
-"""Four real questionnaires: held-out fit beside stepwise lavaan, and the effect of the seed.
+"""Six real questionnaires: held-out fit beside stepwise lavaan, and the effect of the seed.
 
 All but bfi come from the R package psychTools, so the full run needs R. Run with --peers to add
 lavaan, or with --quick for bfi alone. The full run writes the figure of the studies' page.
@@ -26,8 +26,8 @@ import pm_shuffle as pms
 FIGURE = Path(__file__).parents[2] / "docs" / "figures" / "bfi-graph.png"
 
 
-def numbered(numbers):
-    return " ".join(f"V{number}" for number in numbers.split())
+def numbered(numbers, prefix="V"):
+    return " ".join(f"{prefix}{number}" for number in numbers.split())
 
 
 # Each questionnaire's table in psychTools, and its factors.
@@ -49,6 +49,23 @@ QUESTIONNAIRES = {
             "interested proud strong",
             "negative": "afraid ashamed distressed guilty hostile irritable jittery nervous scared "
             "upset",
+        },
+    ),
+    "arousal": (
+        "subset(msqR, time == 1)",
+        {
+            "energy": "active energetic vigorous wakeful wide.awake full.of.pep lively sleepy "
+            "tired drowsy",
+            "tension": "intense jittery fearful tense clutched.up quiet still placid calm at.rest",
+        },
+    ),
+    "ability": (
+        "ability",
+        {
+            "reason": numbered("4 16 17 19", "reason."),
+            "letter": numbered("7 33 34 58", "letter."),
+            "matrix": numbered("45 46 47 55", "matrix."),
+            "rotate": numbered("3 4 6 8", "rotate."),
         },
     ),
     "epi": (
@@ -126,7 +143,7 @@ def main(argv=None):
     options, whole, halves = parser.parse_args(argv), [], []
     for name in ["bfi"] if options.quick else QUESTIONNAIRES:
         answers, factors = load(name)
-        fit, row = seeds(answers, factors, 1 if options.quick else 6)
+        fit, row = seeds(answers, factors, 1 if options.quick else 5)
         whole.append({"data": name} | row)
         if not options.quick:
             halves.append({"data": name} | held_out(answers, factors, options.peers))

@@ -17,8 +17,9 @@ from pm_shuffle.cca.search.problem import Outcome, Problem
 from pm_shuffle.cca.search.runs import Run, Runs, mean_round
 
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 120
-# Two chains serve if the model fits and they agree. A few do if it fits, and otherwise many.
-_FEW_CHAINS, _MANY_CHAINS, _MOST_CHAINS = 5, 8, 14
+# Two chains serve if the model fits and they agree, and a few if it fits. Otherwise a mode may be
+# rare, and the number of chains is a budget over that of the items, within a range.
+_FEW_CHAINS, _CHAIN_BUDGET, _MANY_CHAINS = 5, 900, (8, 36)
 # A dispersion, and a number of additions an item, that show a background of slight misfits.
 _DISPERSED, _CROWD = 1.5, 1.75
 # Its size is then that of all the edges below this one.
@@ -55,7 +56,13 @@ def _run_chains(problem: Problem) -> tuple[Runs, float]:
 
     def cooled(index: int, start: starts.Start) -> Chain:
         problem.report(f"chain {index + 1}")
-        chain = Chain.start(problem, errors, start.shaken(problem.rng) if index else start)
+        if index:
+            start = (
+                start.shaken(problem)
+                if errors.is_rough and index % 5 > 1
+                else start.scaled(problem)
+            )
+        chain = Chain.start(problem, errors, start)
         chain.warm_up()
         return chain
 
@@ -76,9 +83,9 @@ def _run_chains(problem: Problem) -> tuple[Runs, float]:
     runs = Runs().plus(kept(first[0], given)).plus(kept(first[1], given))
     for start in others:
         runs = runs.plus(kept(cooled(0, start), start))
-    while (index := len(runs.ranked)) < _MOST_CHAINS and not _are_enough(runs):
-        # The next best start gets a third of the chains, if it is close.
-        start = runs.starts[:2][-1 if index % 3 == 0 else 0]
+    most = int(np.clip(_CHAIN_BUDGET / len(given.loadings), *_MANY_CHAINS))
+    while (index := len(runs.ranked)) < most and not _are_enough(runs, most):
+        start = runs.starts[index % len(runs.starts)]
         runs = runs.plus(kept(cooled(index, start), start))
     return runs, misfit
 
@@ -89,9 +96,9 @@ def _is_rough(chain: Chain) -> bool:
     return chain.dispersion > _DISPERSED or n_added > _CROWD * len(chain.graph.degree)
 
 
-def _are_enough(runs: Runs) -> bool:
+def _are_enough(runs: Runs, most: int) -> bool:
     if runs.central.chain.errors.is_rough:
-        needed = _MOST_CHAINS if runs.has_rival else _MANY_CHAINS
+        needed = most // 2 if runs.is_alone else most
     else:
         needed = 2 if runs.is_alone else _FEW_CHAINS
     return runs.is_confirmed and len(runs.ranked) >= needed

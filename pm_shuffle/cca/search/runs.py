@@ -13,7 +13,7 @@ from pm_shuffle.cca.search.starts import Start
 _SAME_MODE = 0.08
 # A log mass has at least this error, and this much for each unit of variance in the graph.
 _MASS_ERROR, _ERROR_BY_DOUBT = 2.0, 0.6
-_HOPELESS = 20.0
+_HOPELESS, _LEAST_WEIGHT = 20.0, 0.05
 
 
 class Run(NamedTuple):
@@ -103,4 +103,6 @@ class Runs:
         n_draws, n_rows, n_factors = self.central.mean.draws.shape
         padded = [np.pad(run.mean.draws, [(0, 0), (0, 1), (0, 1)]) for run in self.ranked]
         draws = np.concatenate([each[:, :n_rows, :n_factors] for each in padded])
-        return draws, np.repeat(self.weights, n_draws)
+        # Where the model is false, a modest gap in mass does not rule a mode out.
+        least = _LEAST_WEIGHT * self.central.chain.errors.is_rough * (self.gaps < _HOPELESS)
+        return draws, np.repeat(np.maximum(self.weights, least), n_draws)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_shuffle.cca.item_graph import ItemGraph
-from pm_shuffle.cca.search.problem import Problem
+from pm_shuffle.cca.search.problem import Problem, directions
 
-_SCALES = 0.4, 1.2
+_SCALES, _SHAKEN = (0.4, 1.2), 0.3
 # An exploratory loading of this size starts as a cross-loading.
 _SALIENT = 0.12
 _ROTATIONS, _LEAST_EIGENVALUE = 3, 0.05
@@ -24,10 +24,26 @@ class Start(NamedTuple):
     loadings: np.ndarray
     corr: np.ndarray
 
-    def shaken(self, rng: np.random.Generator) -> "Start":
-        """Scale each item's loadings at random, in an order that ignores the user's."""
-        rank = np.argsort(np.argsort(np.abs(self.loadings).sum(axis=1).round(6), stable=True))
-        return self._replace(loadings=self.loadings * rng.uniform(*_SCALES, len(rank))[rank, None])
+    def scaled(self, problem: Problem) -> "Start":
+        """Scale each item's loadings at random."""
+        rank = _rank(np.abs(self.loadings).sum(axis=1))
+        scale = problem.rng.uniform(*_SCALES, len(rank))[rank, None]
+        return self._replace(loadings=self.loadings * scale)
+
+    def shaken(self, problem: Problem) -> "Start":
+        """Add a little to a random share of the cross-loadings."""
+        (rng, is_open), sizes = (problem.rng, problem.open_loadings), np.abs(self.loadings)
+        noise = rng.normal(0, _SALIENT, is_open.shape) * (rng.random(is_open.shape) < _SHAKEN)
+        given = slice(is_open.shape[1])
+        noise = noise[np.ix_(_rank(sizes.sum(axis=1)), _rank(sizes.sum(axis=0)[given]))]
+        loadings = self.loadings.copy()
+        loadings[:, given] += noise * is_open * np.outer(*directions(*self))[:, given]
+        return self._replace(loadings=loadings)
+
+
+def _rank(sizes: np.ndarray) -> np.ndarray:
+    """Random numbers go to items and factors in an order that ignores the user's."""
+    return np.argsort(np.argsort(sizes.round(6), stable=True))
 
 
 def given(problem: Problem) -> Start:
