@@ -2,8 +2,8 @@
 # # A questionnaire, from its graph to a checked posterior
 #
 # 2,800 people rated themselves on personality items, on a scale from 1 to 6 (`psych/bfi`).
-# We take three traits with five items each, find the items that share more than their trait,
-# write the model by hand, and check it.
+# We take three traits with five items each, learn what the traits alone leave out, confirm it
+# on other rows, and check the posterior.
 
 # %%
 import sys
@@ -28,43 +28,46 @@ print(answers.isna().sum().sum(), "blank cells")
 # %% [markdown]
 # ## Learn the graph
 #
-# With this many rows, dozens of pairs pass a significance test, so we set a budget. Some items
-# are worded in opposite directions, and Gaussian edges reach negative dependence more easily
-# than Frank edges do. We learn the graph from half of the rows and fit it to the other half:
-# intervals from the rows that chose the edges would overstate those edges.
+# The search adds *edges*, between items that share more than their traits, and *cross-loadings*,
+# for items that measure a second trait. Each has a probability. Where items are keyed both ways,
+# it also tries a *wording* factor: a lean toward one end of the scale.
+#
+# We learn from half of the rows and keep the other half to confirm: the rows that chose the
+# additions would overstate them.
 
 # %%
 first_half, second_half = answers.iloc[::2], answers.iloc[1::2]
-fit = pms.learn_structure(first_half, factors, family="gaussian", max_edges=8, progressbar=False)
+fit = pms.learn_structure(first_half, factors)
 graph = fit.graph
+print("converged:", fit.converged, "| family:", fit.family)
 print(fit.edges[["effect", "effect_se", "probability"]].round(2))
+print(fit.cross_loadings[["loading", "loading_se", "probability"]].round(2))
 fit.plot_graph()
 plt.show()
 
 # %% [markdown]
-# ## Write the model
+# ## Confirm it
 #
-# Turning a factor round changes no probability, so the priors must choose a direction. We know
-# how each item is worded: A1, E1 and E2 count against their traits. A positive prior on each
-# slope's size, times that sign, says so. The three helpers keep the correlation matrices valid
-# and the cutpoints in order. Blank cells need no step: every observed pair of answers counts.
+# `fit_structure` fits a given graph. Here are the usual indices on the other half, for the three
+# plain traits and for the learned graph, with the test of their difference. Then come the
+# standardised loadings and each scale's omega.
 
 # %%
-keyed = np.where(np.isin(graph.items, ["A1", "E1", "E2"]), -1, 1)
+plain, confirmed = (pms.fit_structure(second_half, each) for each in (factors, graph))
+print(plain.compare(confirmed).set_axis(["plain", "learned"]).round(3).to_string())
+print(confirmed.loadings.round(2).replace(0, "").to_string())
+print(confirmed.reliability.round(2).to_string())
 
-with pm.Model(coords=graph.coords | {"row": second_half.index}) as model:
-    size = pm.LogNormal("size", 0, 0.6, dims="item")
-    slope = pm.Deterministic("slope", keyed * size, dims="item")
-    pms.PairwiseCCA(
-        "y",
-        graph,
-        corr=pms.correlation_prior("corr", graph, eta=2),
-        slope=slope,
-        cutpoints=pms.cutpoints_prior("cutpoints", graph, 6, slope),
-        dependence=pms.residual_prior("dependence", graph, eta=3),
-        observed=second_half,
-        dims=("row", "item"),
-    )
+# %% [markdown]
+# ## Build the model
+#
+# `cca_model` gives an ordinary PyMC model with weak priors, in the graph's family of edges. For
+# priors of your own, [write it with `PairwiseCCA`](../questionnaires/models.md#your-own-priors).
+# Blank cells need no step.
+
+# %%
+model = pms.cca_model(second_half, graph)
+additions = [name for name in ("cross_slope", "dependence") if name in model.named_vars]
 
 # %% [markdown]
 # ## Check the priors
@@ -106,23 +109,25 @@ with model:
     )
 
 print(int(idata["sample_stats"]["diverging"].sum()), "divergences")
-summary = az.summary(idata, var_names=["slope", "dependence"], round_to=2)
+summary = az.summary(idata, var_names=["slope", *additions], round_to=2)
 print(summary[["mean", "sd", "ess_bulk", "r_hat"]])
-az.plot_forest(idata, var_names=["dependence"])
+az.plot_forest(idata, var_names=additions)
 plt.show()
 
 # %% [markdown]
 # ## Check the fit
 #
 # A pairwise likelihood has no density for a single row, so there is no LOO. We check the model
-# on what it claims to explain: the correlation of each pair. Setting `dependence` to zero, with
-# the other draws as they are, shows what the edges contribute.
+# on what it claims to explain: the correlation of each pair. Setting the additions to zero, with
+# the other draws as they are, shows what they contribute.
 
 # %%
 thinned = idata.isel(draw=slice(None, None, 20))
 figure, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
 variants = {
-    "edges switched off": pm.do(model, {"dependence": np.zeros(len(graph.edges))}),
+    "additions switched off": pm.do(
+        model, {name: 0 * fit.params[name].values for name in additions}
+    ),
     "the model": model,
 }
 edges = set(map(frozenset, graph.edge_items.tolist()))
@@ -146,9 +151,9 @@ labels = [f"{graph.items[i]} ~~ {graph.items[j]}" for i, j in zip(one, other, st
 print(pd.Series(z, labels).sort_values(key=abs).tail(5).round(1).to_string())
 
 # %% [markdown]
-# The edges remove their own pairs' misfit, on rows that did not choose them. More pairs remain
-# outside the band than chance would leave there: each item has one factor in this model, and
-# real items lean on several. The pairs listed are the candidates for a larger budget.
+# The additions remove most of the misfit, on rows that did not choose them. A few pairs remain
+# outside the band: real items are slightly related almost
+# everywhere, and the search adds only what stands out from that.
 #
 # ## Use it
 #

@@ -228,7 +228,11 @@ def _open_places(
         ends = [(a, b) for a, b in ([pair, pair[::-1]] if len(pair) == 2 else []) if a in items]
         edges = [(items.index(a), items.index(b)) for a, b in ends if b in items and a != b]
         crosses = [(items.index(a), factors.index(b)) for a, b in ends if b in factors]
-        if bool(edges) == bool(crosses):
+        if edges and crosses:
+            raise ValueError(
+                f"forbidden has {given!r}, where a name is both a factor and an item. Rename one."
+            )
+        if not edges and not crosses:
             raise ValueError(
                 f"Each of forbidden must name two items, or a factor and an item, not {given!r}."
             )

@@ -1,5 +1,7 @@
 """Small questionnaires with known graphs."""
 
+from string import ascii_lowercase
+
 import numpy as np
 import pandas as pd
 
@@ -53,3 +55,14 @@ def assert_same_fit(one, other, tolerance=1e-4):
         errors = one.standard_errors[name], other.standard_errors[name]
         np.testing.assert_allclose(*errors, rtol=10 * tolerance)
     np.testing.assert_allclose(one.pairs["probability"], other.pairs["probability"], atol=1e-3)
+
+
+def from_loadings(loadings, n_rows, seed=0, corr=CORR, residuals=None):
+    """Return five-level answers to items a, b, … of standardised loadings, and the factors."""
+    rng, size = np.random.default_rng(seed), len(loadings)
+    latent = rng.multivariate_normal(np.zeros(len(corr)), corr, n_rows)
+    residuals = np.eye(size) if residuals is None else residuals
+    noise = rng.multivariate_normal(np.zeros(size), residuals, n_rows)
+    responses = latent @ loadings.T + noise * np.sqrt(1 - (loadings @ corr * loadings).sum(axis=1))
+    codes = np.digitize(responses, [-1.2, -0.4, 0.3, 1.1])
+    return pd.DataFrame(codes, columns=list(ascii_lowercase[:size])), latent

@@ -8,14 +8,16 @@ from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.indices import Test
 
 
-def omega(graph: ItemGraph, loadings: np.ndarray, implied: np.ndarray) -> np.ndarray:
+def omega(
+    graph: ItemGraph, loadings: np.ndarray, corr: np.ndarray, implied: np.ndarray
+) -> np.ndarray:
     """Return each factor's share in the variance of the keyed sum of its items' responses.
 
     Those are its own items or, if it has none, all that load on it.
     """
     members = graph.item_factor[:, None] == np.arange(loadings.shape[1])
     keys = np.sign(loadings) * np.where(members.any(axis=0), members, 1)
-    return (keys * loadings).sum(axis=0) ** 2 / (implied @ keys * keys).sum(axis=0)
+    return (keys * (loadings @ corr)).sum(axis=0) ** 2 / (implied @ keys * keys).sum(axis=0)
 
 
 def _free(graph: ItemGraph) -> set[object]:

@@ -229,7 +229,7 @@ class StructureFit:
         implied = loadings @ corr @ loadings.T
         room = np.sqrt(1 - implied.diagonal())
         effects = self._matrix("effect").fillna(0).to_numpy() + np.eye(len(room))
-        omega = measures.omega(self.graph, loadings, implied + effects * np.outer(room, room))
+        omega = measures.omega(self.graph, loadings, corr, implied + effects * np.outer(room, room))
         return pd.Series(omega, self._axis("factor"), name="omega")
 
     def compare(self, other: "StructureFit") -> pd.DataFrame:
