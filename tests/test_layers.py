@@ -28,6 +28,7 @@ LAYERS = {
         "graph",
         "results",
         "priors model",
+        "outcomes",
         "start model_free",
         "checks",
         "mcmc em",

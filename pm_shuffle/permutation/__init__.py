@@ -9,6 +9,8 @@ from pm_shuffle.permutation.em.fit import mcem
 from pm_shuffle.permutation.em.result import MCEMResult
 from pm_shuffle.permutation.mcmc.sampling import sample
 from pm_shuffle.permutation.mcmc.step import PermutationStep
+from pm_shuffle.permutation.outcomes.cox import Cox
+from pm_shuffle.permutation.outcomes.mislinking import mislinked
 from pm_shuffle.permutation.plots import (
     plot_history,
     plot_links,
@@ -36,6 +38,7 @@ __all__ = [
     "AdjustedFit",
     "BandedPermutation",
     "BlockPermutation",
+    "Cox",
     "Diagnosis",
     "FalseLinks",
     "HammingPermutation",
@@ -54,6 +57,7 @@ __all__ = [
     "link_scores",
     "match_probabilities",
     "mcem",
+    "mislinked",
     "mismatch_distribution",
     "mismatch_probabilities",
     "plot_history",

@@ -91,9 +91,9 @@ def score_table(scores: Any) -> sparse.csr_array:
     return table
 
 
-def block_codes(blocks: Any) -> tuple[np.ndarray, pd.Index]:
+def block_codes(blocks: Any, argument: str = "blocks") -> tuple[np.ndarray, pd.Index]:
     """Number the blocks in the sorted order of their labels, and return the labels too."""
-    given, blocks = blocks, fixed(blocks, "blocks")
+    given, blocks = blocks, fixed(blocks, argument)
     if isinstance(blocks, pd.Index):
         blocks = blocks.to_frame(index=False)
     elif isinstance(blocks, list | tuple) and len(blocks) and hasattr(blocks[0], "__array__"):
@@ -102,18 +102,18 @@ def block_codes(blocks: Any) -> tuple[np.ndarray, pd.Index]:
     try:
         frame = pd.DataFrame(blocks).reset_index(drop=True)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"`blocks` must give one label for each row: {error}") from None
+        raise ValueError(f"`{argument}` must give one label for each row: {error}") from None
     if frame.empty:
-        raise ValueError("`blocks` must give one label for each row, and is empty.")
+        raise ValueError(f"`{argument}` must give one label for each row, and is empty.")
     if len(missing := np.flatnonzero(frame.isna().any(axis=1))):
-        raise ValueError(f"`blocks` has no label for {name_rows(missing)}.")
+        raise ValueError(f"`{argument}` has no label for {name_rows(missing)}.")
     frame.columns = pd.RangeIndex(frame.shape[1])
     if not isinstance(given, pd.Series | pd.DataFrame | pd.Categorical | pd.Index):
         # Polars and Arrow list their categories as they first appear.
         frame = frame.apply(lambda x: x if getattr(x.dtype, "ordered", True) else np.asarray(x))
     for labels in (x.drop_duplicates() for _, x in frame.items() if x.dtype == object):
         if len(twins := labels[labels.map(str).duplicated()]):
-            raise ValueError(f"`blocks` has {twins.iloc[0]} as text and as a number. Use one.")
+            raise ValueError(f"`{argument}` has {twins.iloc[0]} as text and as a number. Use one.")
     groups = frame.groupby(list(frame.columns), observed=True, sort=True)
     return groups.ngroup().to_numpy(), groups.size().index
 

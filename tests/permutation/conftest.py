@@ -2,9 +2,17 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pymc as pm
+import pytensor
 import pytest
 
 from tests.permutation.models import QUIET, line_model, sample_line, shuffled_line
+
+
+@pytest.fixture
+def uncompiled():
+    """For models that take longer to compile than to run."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
 
 
 @pytest.fixture(scope="session")

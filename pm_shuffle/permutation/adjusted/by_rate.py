@@ -173,7 +173,7 @@ class ByRate:
         A true model finds no more wrong links than the copula does.
         """
         rate = self.rate
-        if rate.faintness(apparent) == 1:
+        if rate.faintness(apparent) == 1 or self.analysis.is_weighted:
             return np.zeros(len(rate.means)), 0.0, 0.0
         own = rate.posterior(self._model_likelihood())
         bound = rate.posterior(rate.apparently(special.softmax(apparent.logs)))

@@ -21,6 +21,7 @@ from pm_shuffle.permutation.results.naming import Naming
 from pm_shuffle.permutation.start.stages import check_start
 
 _MOST_PARAMETERS = 1000
+_WEIGHTED = "The rows have weights, which the standard errors take as sampling weights."
 
 
 def adjust(
@@ -64,13 +65,19 @@ def adjust(
                     "`adjust` cannot weigh this likelihood's rows. Sum them as floats."
                 )
             answer = ByRate(analysis, rate, scales, rng).answer()
+        elif analysis.is_weighted:
+            raise ValueError(
+                "`adjust` takes a weighted likelihood only where most links are right: under "
+                "HammingPermutation or FalseLinks, in blocks that are not fully shuffled. Other "
+                "priors rest on each row's law, and a density raised to a weight is not one."
+            )
         else:
             answer = by_links(model, analysis, scales, rng)
         reporter = _Reporter(analysis, answer, _signature(analysis, naive), naive)
         columns_of, draws = reporter.columns(answer)
     converged = settled and answer.converged and all(np.isfinite(x).all() for x in draws.values())
     notes = [f"{answer.model_share:.0%} of the slopes' weight rests on the outcome model."]
-    notes += answer.notes
+    notes += [*answer.notes, *[_WEIGHTED] * analysis.is_weighted]
     if not converged:
         notes.append("The fit did not converge: the data may say little about some parameter.")
         logging.getLogger("pymc").warning(notes[-1])
@@ -78,7 +85,7 @@ def adjust(
         columns_of["estimate"],
         columns_of["standard_error"],
         {name: (low, columns_of["high"][name]) for name, low in columns_of["low"].items()},
-        reporter.of_outcome(analysis.compiled.scales.constrain(naive)),
+        reporter.of_outcome(reporter.not_by_row(compiled.scales.constrain(naive))),
         answer.model_share,
         bool(converged),
         notes,
@@ -104,8 +111,15 @@ class _Reporter:
 
     def columns(self, answer: Answer) -> tuple[dict[str, Values], Values]:
         scales = self.analysis.compiled.scales
+        params = self.not_by_row(scales.constrain(answer.point))
         draws = scales.constrain_all(answer.point, answer.draws)
-        return describe(scales.constrain(answer.point), draws), draws
+        draws = {name: draws[name] for name in params}
+        return describe(params, draws), draws
+
+    def not_by_row(self, values: Values) -> Values:
+        """Without deterministics such as Bambi's `mu`, which would swamp a summary."""
+        derived, rows = self.analysis.compiled.scales.derived, (self.analysis.structure.n,)
+        return {k: x for k, x in values.items() if k not in derived or x.shape[:1] != rows}
 
     def of_outcome(self, values: Values) -> Values:
         compiled, rates = self.analysis.compiled, self.analysis.rate_names

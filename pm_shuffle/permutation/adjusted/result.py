@@ -44,8 +44,8 @@ class AdjustedFit:
     Attributes
     ----------
     params, standard_errors : dict
-        By variable name, with small deterministics. The errors allow for sampling, for the wrong
-        links and for doubt about their rate.
+        By variable name, with small deterministics that have no rows. The errors allow for
+        sampling, for the wrong links and for doubt about their rate.
     intervals : dict
         A 95% pair `(low, high)` for each of those.
     naive : dict

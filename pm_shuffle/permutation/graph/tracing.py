@@ -201,14 +201,14 @@ class Trace:
 
     def fixed_value(self, variable: Variable) -> Any:
         """The value, or None if it can change while sampling."""
-        sources = _sources(variable)
+        sources = value_sources(variable)
         if any(each in self.point for each in sources):
             return None
         self.data_read |= {each for each in sources if isinstance(each, SharedVariable)}
         return self.value(variable)
 
 
-def _sources(variable: Variable) -> list[Variable]:
+def value_sources(variable: Variable) -> list[Variable]:
     """The graph's inputs, but for those that lend only their shape."""
     shapes = [
         each for each in ancestors([variable]) if each.owner and type(each.owner.op) in _SHAPE_OPS

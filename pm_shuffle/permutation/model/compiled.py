@@ -14,13 +14,15 @@ from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
+from pytensor.graph import clone_replace
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.graph.gathers import pairing_gathers
 from pm_shuffle.permutation.graph.ops import level_vector, pairing_op
-from pm_shuffle.permutation.graph.scorer import Point, without_dims
+from pm_shuffle.permutation.graph.scorer import Point, Scorer, without_dims
 from pm_shuffle.permutation.graph.tracing import Trace
+from pm_shuffle.permutation.graph.weights import without_weights
 from pm_shuffle.permutation.model.conditional import Conditional
 from pm_shuffle.permutation.model.objective import Objective, RowSums, find_row_sums
 from pm_shuffle.permutation.model.scales import Scales
@@ -86,6 +88,7 @@ class CompiledModel:
         self.continuous = list(model.continuous_value_vars)
         variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
         plain = without_dims(model.logp(variables, jacobian=False, sum=False))
+        unweighted = {x: _unweighted(model, x, plain[len(model.free_RVs) :]) for x in pairings}
         # Rewritten as NUTS sees them, which makes logarithms of products and the like stable.
         self.terms = list(rewrite_pregrad(plain))
         jacobians = without_dims(_log_jacobians(model))
@@ -102,6 +105,7 @@ class CompiledModel:
         self.in_pairing_priors = self.used_by(by_variable[pairing] for pairing in pairings)
 
         self.conditionals: dict[str, Conditional] = {}
+        self.unweighted: dict[str, Scorer | None] = {}  # for the pairings whose rows have weights
         self.row_sums: list[RowSums] = []
         read = set()
         for pairing in pairings:
@@ -120,10 +124,14 @@ class CompiledModel:
                     "model, as `left_ids` and `right_ids`."
                 )
             _check_lengths(trace, plain + without_dims(model.unobserved_value_vars), structure)
-            conditional = Conditional(trace, structure, linked, gamma_of(model, pairing), mode)
+            gamma = gamma_of(model, pairing)
+            conditional = Conditional(trace, structure, linked, gamma, mode)
             self.conditionals[conditional.name] = conditional
             if conditional.scorer:
                 self.row_sums.append(find_row_sums(trace, linked))
+            if conditional.scorer and (bare := unweighted[pairing]):
+                twin = Conditional(start_trace(model, pairing, point), structure, bare, gamma, mode)
+                self.unweighted[conditional.name] = twin.scorer
             read |= trace.data_read
         data = [each for each in ancestors(self.terms) if isinstance(each, SharedVariable)]
         self.shapes = {each: np.shape(each.get_value(borrow=True)) for each in data}
@@ -160,6 +168,15 @@ class CompiledModel:
             return Objective(terms, self.log_jacobian, self.row_sums, self.continuous, self.mode)
         except (NotImplementedError, NullTypeGradError):
             return None
+
+
+def _unweighted(
+    model: Model, pairing: TensorVariable, terms: list[TensorVariable]
+) -> list[TensorVariable] | None:
+    """None if the terms have no weights."""
+    value = model.rvs_to_values[pairing]
+    bare = [without_weights(each, value, model.continuous_value_vars) for each in terms]
+    return None if bare == terms else list(rewrite_pregrad(clone_replace(bare)))
 
 
 def _log_jacobians(model: Model) -> list[TensorVariable]:

@@ -33,7 +33,7 @@ class RowSums(NamedTuple):
 
 
 def find_row_sums(trace: Trace, terms: Sequence[TensorVariable]) -> RowSums:
-    weights = pt.tensor(weights_name(trace.pairing.name), dtype="float64", shape=(trace.n,))
+    weights = pt.TensorType("float64", (trace.n,))(weights_name(trace.pairing.name))
 
     def lined_up(summand: TensorVariable, rows: Rows) -> TensorVariable:
         chosen = weights if rows.selection is None else weights[rows.selection.rows]

@@ -97,7 +97,7 @@ class Scales:
 def _vectorised(graphs: list[TensorVariable], names: Sequence[str]) -> PointFunction | None:
     """None where PyTensor cannot add an axis, as with the variables of `pymc.dims`."""
     batch = {
-        x: pt.tensor(x.name, dtype=x.dtype, shape=(None, *x.type.shape))
+        x: pt.TensorType(x.dtype, (None, *x.type.shape))(x.name)
         for x in explicit_graph_inputs(graphs)
         if x.name in names
     }

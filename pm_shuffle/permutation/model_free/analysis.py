@@ -46,6 +46,7 @@ class Analysis:
         assert compiled.analysis is not None
         self.compiled, self.scorer = compiled, conditional.scorer
         self.name, self.structure = conditional.name, conditional.structure
+        self.is_weighted = self.name in compiled.unweighted
         self.rate_names = rate_names(compiled)
         names = {value.name for value in compiled.continuous} - self.rate_names - set(held)
         self.slice = compiled.analysis.over(names, start, jacobian=True)

@@ -66,7 +66,8 @@ def _strengths(analysis: Analysis, u: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     Less what a row or a column has to itself, a pair's log density is near a product of the two.
     """
-    likelihood, n = analysis.scorer(analysis.point(u))[0], analysis.structure.n
+    scorer = analysis.compiled.unweighted.get(analysis.name) or analysis.scorer
+    likelihood, n = scorer(analysis.point(u))[0], analysis.structure.n
     everyone, rng = analysis.structure.identity, np.random.default_rng(0)
     rows, columns = (rng.integers(n, size=20 * _PROBES) for _ in range(2))
 

@@ -29,6 +29,7 @@ from pm_shuffle.permutation.model_free.analysis import (
 from pm_shuffle.permutation.model_free.partners import Partners, chances
 from pm_shuffle.permutation.moves.neighbours import similarity_key
 from pm_shuffle.permutation.moves.sweep import Sweeper, is_blockwise
+from pm_shuffle.permutation.outcomes.cox import CoxRV
 
 _COLUMNS, _SHARES = "likely columns", "their shares"
 _STAND_INS = 20
@@ -97,6 +98,8 @@ def _averaged_terms(model: pm.Model, pairing: TensorVariable, n: int) -> list[Te
     for variable in [*model.basic_RVs, *model.potentials]:
         if pairing not in ancestors(variable.owner.inputs, blockers=model.basic_RVs):
             continue
+        if isinstance(variable.owner.op, CoxRV):  # the mean of hazards is not a mixture's hazard
+            return []
         if variable not in model.observed_RVs or pm.pytensorf.rvs_in_graph(
             inputs := model.replace_rvs_by_values(variable.owner.inputs)
         ):

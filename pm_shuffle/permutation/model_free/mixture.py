@@ -97,7 +97,12 @@ class Mixture:
 
     @np.errstate(all="ignore")
     def solve(self, u: np.ndarray) -> np.ndarray | None:
-        """None if it does not settle, or gives up most of the links that should be right."""
+        """None if it does not settle, or gives up most of the links that should be right.
+
+        With survey weights there is none either: a density raised to a weight is no law of a row.
+        """
+        if self.analysis.is_weighted:
+            return None
         root = np.eye(len(u))
         for round_ in range(_MOST_ROUNDS):
             kept = self._adapt(u, at_random := self.at_random(u))

@@ -127,6 +127,7 @@ def test_the_exact_routes_report_a_false_model_once_and_a_true_one_never(
 
 
 @pytest.mark.parametrize("strangers", [False, True])
+@pytest.mark.slow
 def test_blocks_too_small_to_stand_in_for_strangers_are_reported_with_the_cure(strangers):
     rng, n = np.random.default_rng(0), 1500
     x, blocks = rng.normal(size=n), np.arange(n) // 3
@@ -145,6 +146,7 @@ def test_blocks_too_small_to_stand_in_for_strangers_are_reported_with_the_cure(s
         assert abs(cured.params["sigma"] - 1) < 4 * cured.standard_errors["sigma"]
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_step_built_by_hand_refits_the_model_free_estimate_only_for_new_data(monkeypatch):
     with counts_model(False) as model:
         step = pms.PermutationStep()

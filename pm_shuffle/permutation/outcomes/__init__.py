@@ -1,0 +1,1 @@
+"""A proportional-hazards outcome, and wrong links for the outcome of an existing model."""
