@@ -21,7 +21,10 @@ from pm_shuffle.permutation.results.naming import Naming
 from pm_shuffle.permutation.start.stages import check_start
 
 _MOST_PARAMETERS = 1000
-_WEIGHTED = "The rows have weights, which the standard errors take as sampling weights."
+_WEIGHTED = (
+    "The rows have weights, which the standard errors take as sampling weights. If they came with "
+    "the covariates, the pairing must index them too."
+)
 
 
 def adjust(

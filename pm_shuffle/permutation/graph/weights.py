@@ -7,14 +7,18 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import Subtensor
 
+from pm_shuffle.backend.compat import GATHERS
 from pm_shuffle.permutation.graph.tracing import value_sources
 
 _PRODUCTS = (ps.Mul, ps.TrueDiv, Dot)
-_LINEAR = (*_PRODUCTS, ps.Add, ps.Sub, ps.Neg, ps.Identity, DimShuffle, SpecifyShape, ViewOp)
+_WRAPPERS = (Alloc, DimShuffle, SpecifyShape, Subtensor, ViewOp, *GATHERS)
+_LINEAR = (*_PRODUCTS, *_WRAPPERS, ps.Add, ps.Sub, ps.Neg, ps.Identity)
 
 
 def without_weights(
@@ -29,15 +33,15 @@ def without_weights(
     op = node and getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
     if not isinstance(op, _LINEAR):
         return term
-    linked = [x for x in node.inputs if not is_data(x) and pairing in value_sources(x)]
+    values = node.inputs[:1] if isinstance(op, _WRAPPERS) else node.inputs
+    linked = [x for x in values if not is_data(x) and pairing in value_sources(x)]
     if len(linked) != 1:  # in y * eta − exp(eta), y is no weight
         return term
 
     def plain(x: TensorVariable) -> TensorVariable:
         if x is linked[0]:
             return without_weights(x, pairing, parameters)
-        is_vector = x.type.broadcastable.count(False) == 1
-        if isinstance(op, _PRODUCTS) and is_vector and is_data(x):
+        if isinstance(op, _PRODUCTS) and x.type.broadcastable.count(False) == 1 and is_data(x):
             return pt.ones_like(x)
         return x
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc import Continuous, Flat
 from pymc.distributions.dist_math import check_parameters
-from pytensor.graph import Variable
+from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -18,10 +18,10 @@ from pm_shuffle.permutation.priors.labels import coords_of, labels_of, same_rows
 
 
 class CoxRV(RandomVariable):
-    """Its first parameter is the log hazard ratio. The others belong to the outcome's row."""
+    """The log hazard ratio and the weight come first. The others belong to the outcome's row."""
 
     name = "cox"
-    signature = "(),(),(),(),()->()"
+    signature = "(),(),(),(),(),()->()"
     dtype = "float64"
     _print_name = ("Cox", "\\operatorname{Cox}")
 
@@ -30,11 +30,10 @@ class CoxRV(RandomVariable):
         raise NotImplementedError("Cox has no law of censoring, so it cannot draw new times.")
 
 
-def _logp(
-    value: Any, log_ratio: Any, log_hazard: Any, exposure: Any, event: Any, time: Any
-) -> TensorVariable:
+def _logp(value: Any, log_ratio: Any, weight: Any, *own: Any) -> TensorVariable:
+    log_hazard, exposure, event, time = own
     logp = log_hazard + event * log_ratio - exposure * pt.exp(log_ratio)
-    return check_parameters(logp, pt.eq(value, time), msg="the times are those given to Cox")
+    return weight * check_parameters(logp, pt.eq(value, time), msg="times as given to Cox")
 
 
 class _Times(Continuous):
@@ -50,6 +49,7 @@ def Cox(
     event: Any,
     entry: Any = None,
     strata: Any = None,
+    weights: Any = None,
     dims: str | None = None,
 ) -> TensorVariable:
     """Observed survival times with hazard h₀(t) exp(log_hazard_ratio), for a flexible h₀.
@@ -72,6 +72,9 @@ def Cox(
         A row is at risk after this time only.
     strata : labels or DataFrame, optional
         Each has its own baseline. Like `time`, `event` and `entry`, they go with the outcome's row.
+    weights : array or tensor, optional
+        Sampling weights, for `adjust`. If they came with the covariates, index them with the
+        pairing too: `pm.Data("w", w)[perm]`. `mislinked` does so, unless `keep` names their data.
     dims : str, optional
 
     Examples
@@ -88,6 +91,7 @@ def Cox(
                 f"`{argument}` must be an array, not a tensor or pm.Data: the baseline is built on "
                 "it once. Index only `log_hazard_ratio` with a pairing."
             )
+    given |= {} if isinstance(weights, Variable) else {"weights": weights}
     same_rows({key: labels_of(x, key) for key, x in given.items()}, {"dims": coords_of(dims)})
     time = _times(time, "time", None)
     n = len(time)
@@ -100,14 +104,22 @@ def Cox(
     stratum = np.zeros(n) if strata is None else inputs.block_codes(strata, "strata")[0]
     baseline = Baseline(time, event == 1, entry, _column(stratum, "strata", n).astype(int))
 
-    log_ratio = inputs.parameter(log_hazard_ratio, "log_hazard_ratio")
-    if log_ratio.type.shape not in ((n,), (None,)):
-        raise ValueError(
-            f"`log_hazard_ratio` must have one entry for each of the {n} times; its shape is "
-            f"{log_ratio.type.shape}."
-        )
+    log_ratio = _by_row(log_hazard_ratio, "log_hazard_ratio", n)
+    weight = 1.0 if weights is None else _by_row(weights, "weights", n)
+    if isinstance(weight, Constant):
+        _require(weight.data >= 0, "`weights` must be 0 or more")
     hazards = baseline(Flat(f"{name}_baseline", shape=baseline.knots))
-    return _Times(name, [log_ratio, *hazards, event, time], observed=time, dims=dims)
+    return _Times(name, [log_ratio, weight, *hazards, event, time], observed=time, dims=dims)
+
+
+def _by_row(value: Any, argument: str, n: int) -> TensorVariable:
+    tensor = inputs.parameter(value, argument)
+    if tensor.type.shape not in ((n,), (None,)):
+        raise ValueError(
+            f"`{argument}` must have one entry for each of the {n} times; its shape is "
+            f"{tensor.type.shape}."
+        )
+    return tensor
 
 
 def _column(value: Any, argument: str, n: int | None) -> np.ndarray:

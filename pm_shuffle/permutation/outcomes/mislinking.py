@@ -1,5 +1,6 @@
 """Put wrong links into a model that was written without them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pm_shuffle.permutation.model.compiled import free_pairings
-from pm_shuffle.permutation.outcomes.moving import Mover, Shapes, is_distribution
+from pm_shuffle.permutation.outcomes.moving import BY_HAND, Mover, Shapes, is_distribution
 from pm_shuffle.permutation.priors.distributions import FalseLinks, HammingPermutation
+
+_LITERALS = {"True", "False", "None"}
 
 
 def mislinked(
@@ -31,6 +34,7 @@ def mislinked(
 
     Each parameter of the outcome's distribution that has rows is indexed by a new pairing. Those
     that are plain data, such as numbers of trials and limits of censoring, stay with the outcome.
+    Only the weights of `Cox` go with the covariates.
 
     Parameters
     ----------
@@ -75,6 +79,7 @@ def mislinked(
     n = _count_rows(new, outcomes)
     if unused := [x.name for x in kept if x in outcomes or x not in ancestors(outcomes)]:
         raise ValueError(f"`keep` names {unused}, which the outcome does not depend on.")
+    _check_terms(new, outcomes, kept)
     with new:
         rate = _rate(mismatch_rate, model, new)
         options = {"mismatch_rate": rate, "blocks": blocks, "safe": safe}
@@ -99,6 +104,9 @@ def _copy(model: Model) -> Model:
     bare = object.__new__(type(model))
     vars(bare).update(vars(model), rvs_to_initial_values={})
     new = clone_model(bare)
+    places = {name: place for place, name in enumerate(model.named_vars)}
+    for variables in (new.free_RVs, new.deterministics):  # so that summaries keep their order
+        variables.sort(key=lambda each: places[each.name])
     for variable, value in model.rvs_to_initial_values.items():
         new.rvs_to_initial_values[new[variable.name]] = _translated(value, model, new)
     return new
@@ -147,6 +155,27 @@ def _refusal(model: Model, outcome: TensorVariable) -> str | None:
         if other is not outcome and outcome in ancestors([other]):
             return f"`{other.name}` depends on it. Write the model with a pairing"
     return None
+
+
+def _check_terms(model: Model, outcomes: list[TensorVariable], kept: list[TensorVariable]) -> None:
+    """Only their names show that a formula's terms, such as `z` and `x:z`, share a covariate."""
+    named = [*model.free_RVs, *model.deterministics]
+    staying = {word for each in kept if each in named for word in _covariates(model, each.name)}
+    moving = set(ancestors(outcomes)) - set(ancestors(kept))
+    for term in reversed(named):  # so that `x|g` is named, not the variables that make it
+        if term in moving and (shared := staying & _covariates(model, term.name)):
+            raise ValueError(
+                f"`keep` leaves `{min(shared)}` with the outcome, but the term `{term.name}` would "
+                "move it. Keep that term too if all its covariates were recorded with the outcome. "
+                f"Otherwise: {BY_HAND}"
+            )
+
+
+def _covariates(model: Model, term: str) -> set[str]:
+    """The words of a term but for functions and keywords. `sigma_z` is z's term for `sigma`."""
+    parameter, _, rest = term.partition("_")
+    term = rest if rest and model.named_vars.get(parameter) in model.deterministics else term
+    return set(re.findall(r"\b[^\W\d][\w.]*+(?!\s*[(=])", re.sub("'.*?'", "", term))) - _LITERALS
 
 
 def _rate(rate: Any, old: Model, new: Model) -> Any:

@@ -23,7 +23,7 @@ from pytensor.tensor.special import Softmax
 from pm_shuffle.backend.compat import GATHERS, join_inputs
 from pm_shuffle.permutation.outcomes.cox import CoxRV
 
-_BY_HAND = "Write the model with a pairing, and index the other file's covariates with it."
+BY_HAND = "Write the model with a pairing, and index the other file's covariates with it."
 
 
 def is_distribution(variable: Variable) -> bool:
@@ -56,8 +56,13 @@ class Mover:
 
     def inputs_of(self, law: Apply) -> list[Variable]:
         """A distribution's new inputs. Plain data, such as trials or limits, are the outcome's."""
-        movable = law.op.dist_params(law)[:1] if isinstance(law.op, CoxRV) else law.inputs
-        return [self._parameter(x) if x in movable else x for x in law.inputs]
+        if not isinstance(law.op, CoxRV):
+            return [self._parameter(x) for x in law.inputs]
+        ratio, weight = law.op.dist_params(law)[:2]
+        new = {ratio: self._parameter(ratio)}
+        if self._has_rows(weight):  # deaths come from a register, and weights from the survey
+            new[weight] = self._moved(weight)
+        return [new.get(x, x) for x in law.inputs]
 
     def _parameter(self, variable: Variable) -> Variable:
         if not isinstance(variable, TensorVariable) or not self._uses(
@@ -69,7 +74,7 @@ class Mover:
         if self.n in (shape := self.shape(variable))[1:]:
             raise ValueError(
                 f"A parameter of the outcome has shape {shape}, so its {self.n} rows are not just "
-                f"its first axis. {_BY_HAND}"
+                f"its first axis. {BY_HAND}"
             )
         return self._moved(variable) if self._has_rows(variable) else variable
 
@@ -89,7 +94,7 @@ class Mover:
             return self._product(node)
         if not _keeps_rows(node):
             raise ValueError(
-                f"What `keep` names goes through {node.op}, which cannot be split. {_BY_HAND}"
+                f"What `keep` names goes through {node.op}, which cannot be split. {BY_HAND}"
             )
         if isinstance(getattr(node.op, "scalar_op", None), ps.Mul) and self._is_kept_term(node):
             return variable
@@ -105,7 +110,7 @@ class Mover:
         if factors and any(np.ptp(1.0 * x.data, axis=0).any() for x in data):
             raise ValueError(
                 "A term that `keep` names is multiplied by another covariate, as a group's slope "
-                f"is, and that covariate could be from either file. {_BY_HAND}"
+                f"is, and that covariate could be from either file. {BY_HAND}"
             )
         return False
 

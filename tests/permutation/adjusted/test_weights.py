@@ -70,6 +70,7 @@ def test_weights_do_not_pass_for_wrong_links_whatever_their_scale():
     [
         (lambda w, f: w * f, lambda f: f),
         (lambda w, f: -0.5 * (f * w).sum() + 1, lambda f: 1 - f.sum() / 2),
+        (lambda w, f: pt.broadcast_to(w * f, (3,))[[0, 2]], lambda f: f[[0, 2]]),
         (lambda w, f: w @ f, lambda f: f.sum()),
         (lambda w, f: (w[:, None] * f[:, None]).mean(), lambda f: f.mean()),
         (lambda w, f: w * f - pt.exp(f), None),

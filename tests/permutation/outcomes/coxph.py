@@ -16,12 +16,13 @@ CASES = {
     "age as time": ("mgus2", "hgb, creat", {"time": "12 * age + futime", "event": "death", "entry": "12 * age", "strata": "sex"}),
     "strata": ("veteran", "karno, age, trt", {"time": "time", "event": "status", "strata": "celltype"}),
     "few censored": ("veteran", "karno, age, trt", {"time": "time", "event": "status"}),
+    "weights": ("flchain", "age, sex == 'M'", {"time": "futime", "event": "death", "weights": "1 + age % 3 + 4 * (kappa < 1)"}),
     "small strata": ("veteran", "karno", {"time": "time // 50", "event": "status", "strata": "age % 20"}),
 }  # fmt: skip
 SCRIPT = """
 library(survival); file <- read.csv("stdin")
 x <- as.matrix(file[grep("^x", names(file))])
-fit <- coxph(Surv(entry, time, event) ~ x + strata(group), file)
+fit <- coxph(Surv(entry, time, event) ~ x + strata(group), file, weights)
 cat(coef(fit), sqrt(diag(vcov(fit))))
 """
 
@@ -37,6 +38,7 @@ def load(case):
 def coxph(case):
     X, outcome = load(case)
     table = X.join(outcome).assign(entry=outcome.get("entry", -1), group=outcome.get("strata", 0))
+    table["weights"] = outcome.get("weights", 1)
     run = {"input": table.to_csv(), "text": True}
     found = list(map(float, subprocess.check_output(["Rscript", "-e", SCRIPT], **run).split()))
     return {"slopes": found[: X.shape[1]], "errors": found[X.shape[1] :]}

@@ -48,6 +48,26 @@ def test_adjust_undoes_wrong_links_to_a_register_of_deaths():
 
 
 @pytest.mark.slow
+def test_a_surveys_weights_move_with_its_covariates():
+    """Extreme rows are asked most, so weights left with the outcomes would bias the slope."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=30_000)
+    x = x[(abs(x) > 1.5) | (rng.random(len(x)) < 1 / 8)]
+    time = rng.exponential(np.exp(-0.5 * x))[displace(len(x), 0.3, rng)]
+    with pm.Model() as model:
+        outcome = {"time": time.clip(max=1), "event": time < 1}
+        weights = pm.Data("w", np.where(abs(x) > 1.5, 1, 8))
+        pms.Cox("death", pm.Flat("beta") * x, **outcome, weights=weights)
+    moved, left = (
+        pms.adjust(pms.mislinked(model, "death", mismatch_rate=0.3, keep=keep), random_seed=1)
+        for keep in ([], "w")
+    )
+    assert "sampling weights" in str(moved)
+    assert abs(moved.params["beta"] - 0.5) < 3.5 * moved.standard_errors["beta"] < 0.1
+    assert abs(left.params["beta"] - 0.5) > 3.5 * left.standard_errors["beta"]
+
+
+@pytest.mark.slow
 def test_the_exact_likelihood_recovers_a_hazard_ratio_from_shuffled_blocks():
     rng, n = np.random.default_rng(0), 600
     x, ends = rng.normal(size=n), rng.uniform(0, 3, n)
@@ -75,6 +95,8 @@ def test_the_exact_likelihood_recovers_a_hazard_ratio_from_shuffled_blocks():
         ({"entry": [0, 2, 0]}, "`entry` must be before `time`, and is not at row 1"),
         ({"strata": ["a", None, "b"]}, "`strata` has no label for row 1"),
         ({"strata": ["a", "b"]}, "`strata` must have one entry for each of the 3"),
+        ({"weights": [1, -1, 2]}, "`weights` must be 0 or more, and is not at row 1"),
+        ({"weights": [1, 2]}, "`weights` must have one entry for each of the 3"),
         ({"log_hazard_ratio": np.zeros((3, 1))}, "`log_hazard_ratio` must have one entry"),
     ],
 )

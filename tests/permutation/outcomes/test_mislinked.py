@@ -22,11 +22,11 @@ FILE = pd.DataFrame(
         "count": _rng.integers(5, size=N),
         "status": _rng.choice(["none", "right"], N),
     }
-)
+).astype(dict.fromkeys(["g", "h", "status"], "category"))
 
 
 def moved(columns):
-    return FILE.assign(**{name: FILE[name].to_numpy()[ORDER] for name in columns})
+    return FILE.assign(**{name: FILE[name].array[ORDER] for name in columns})
 
 
 def assert_same_likelihood(linked, truth):
@@ -54,6 +54,7 @@ def by_bambi(formula, file, family="gaussian"):
         ("y ~ x + z + (x | g)", "gaussian", [], "xzg"),
         ("y ~ x + z + h + (1 | g)", "t", ["z", "h"], "xg"),
         ("y ~ x + (1 | g) + (1 | h)", "gaussian", ["1|h"], "xg"),
+        ("y ~ scale(x) + scale(z) * h", "gaussian", ["scale(z)", "h", "scale(z):h"], "x"),
         (bmb.Formula("y ~ x", "sigma ~ z"), "gaussian", [], "xz"),
         ("p(count, trials) ~ x + z", "binomial", "z", "x"),
         ("count ~ x + offset(z)", "zero_inflated_poisson", [], "xz"),
@@ -69,6 +70,22 @@ def test_bambis_models_are_linked_as_a_moved_file_would_be(formula, family, keep
     model = by_bambi(formula, FILE, family)
     linked = pms.mislinked(model, model.observed_RVs[0].name, mismatch_rate=0.2, keep=keep)
     assert_same_likelihood(linked, by_bambi(formula, moved(columns), family))
+
+
+@pytest.mark.parametrize(
+    ("formula", "keep", "term"),
+    [
+        ("y ~ x * z", ["z"], "x:z"),
+        ("y ~ x * z", ["z", "x:z"], "x"),
+        ("y ~ x + z + I(z ** 2)", ["z"], r"I\(z \*\* 2\)"),
+        ("y ~ x + (x | g)", ["1|g"], r"x\|g"),
+        (bmb.Formula("y ~ x + z", "sigma ~ z"), ["z"], "sigma_z"),
+    ],
+)
+@pytest.mark.usefixtures("uncompiled")
+def test_a_kept_covariate_is_not_moved_by_another_term(formula, keep, term):
+    with pytest.raises(ValueError, match=f"the term `{term}` would move it"):
+        pms.mislinked(by_bambi(formula, FILE), "y", mismatch_rate=0.2, keep=keep)
 
 
 def by_hand(file):
@@ -92,6 +109,7 @@ def test_named_data_stay_with_several_outcomes_and_the_old_model_is_untouched(ke
     linked = pms.mislinked(model, ["y", "count"], mismatch_rate=0.2, keep=keep)
     assert_same_likelihood(linked, by_hand(moved(columns)))
     assert linked.initial_point()["a"] == 0.7
+    assert [each.name for each in linked.free_RVs] == ["a", "b", "u", "perm"]
     assert linked.named_vars_to_dims["perm"] == ("row",)
     pm.set_data({"x": np.zeros(N)}, model=linked)
     assert (list(model.named_vars), model.point_logps(round_vals=9)) == (names, logps)
