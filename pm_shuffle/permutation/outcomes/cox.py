@@ -123,7 +123,8 @@ def _by_row(value: Any, argument: str, n: int) -> TensorVariable:
 
 
 def _column(value: Any, argument: str, n: int | None) -> np.ndarray:
-    if np.asarray(to_pandas(value)).dtype.kind in "mM":
+    value = to_pandas(value)
+    if (value if hasattr(value, "dtype") else np.asarray(value)).dtype.kind in "mM":
         raise ValueError(
             f"`{argument}` holds dates or durations. Give numbers, such as `.dt.days`."
         )

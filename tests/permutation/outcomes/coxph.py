@@ -11,12 +11,12 @@ FITS = Path(__file__).with_suffix(".json")
 # A file of R's `survival`, its covariates, and the arguments of Cox.
 CASES = {
     "censoring": ("flchain", "age, sex == 'M', log(kappa)", {"time": "futime", "event": "death"}),
-    "heavy ties": ("flchain", "age, sex == 'M'", {"time": "futime // 730", "event": "death"}),
+    "heavy ties": ("mgus2", "age, sex == 'M'", {"time": "futime // 24", "event": "death"}),
     "late entry": ("heart", "age, surgery, transplant", {"time": "stop", "event": "event", "entry": "start"}),
     "age as time": ("mgus2", "hgb, creat", {"time": "12 * age + futime", "event": "death", "entry": "12 * age", "strata": "sex"}),
     "strata": ("veteran", "karno, age, trt", {"time": "time", "event": "status", "strata": "celltype"}),
     "few censored": ("veteran", "karno, age, trt", {"time": "time", "event": "status"}),
-    "weights": ("flchain", "age, sex == 'M'", {"time": "futime", "event": "death", "weights": "1 + age % 3 + 4 * (kappa < 1)"}),
+    "weights": ("mgus2", "age, sex == 'M'", {"time": "futime", "event": "death", "weights": "1 + age % 3 + 4 * (hgb > 14)"}),
     "small strata": ("veteran", "karno", {"time": "time // 50", "event": "status", "strata": "age % 20"}),
 }  # fmt: skip
 SCRIPT = """

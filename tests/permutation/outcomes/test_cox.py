@@ -13,11 +13,11 @@ from pm_shuffle.permutation.model import optimise
 from tests.permutation.models import displace
 from tests.permutation.outcomes.coxph import CASES, FITS, load
 
-pytestmark = pytest.mark.usefixtures("uncompiled")
 R = json.loads(FITS.read_text())
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("uncompiled")
 def test_right_links_give_the_slopes_and_errors_of_coxph(case):
     (X, outcome), slopes, errors = load(case), *map(np.array, R[case].values())
     count = len(slopes)
@@ -34,6 +34,7 @@ def test_right_links_give_the_slopes_and_errors_of_coxph(case):
     np.testing.assert_allclose(np.linalg.norm(root[:count], axis=1), errors, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_adjust_undoes_wrong_links_to_a_register_of_deaths():
     (X, outcome), slopes = load("censoring"), R["censoring"]["slopes"]
     X, linked = X.to_numpy(), outcome.iloc[displace(len(X), 0.15, np.random.default_rng(0))]
@@ -87,6 +88,7 @@ def test_the_exact_likelihood_recovers_a_hazard_ratio_from_shuffled_blocks():
         ({"time": [1, -2, 3]}, "`time` must be 0 or more, and is not at row 1"),
         ({"time": [1, 2, np.nan]}, "`time` must be known and finite, and is not at row 2"),
         ({"time": pd.to_timedelta([1, 2, 3], "D")}, "`time` holds dates or durations"),
+        ({"time": pd.date_range("2020", periods=3, tz="UTC")}, "`time` holds dates"),
         ({"time": pt.arange(3)}, "`time` must be an array"),
         ({"event": [1, 2, 1]}, "`event` must be 1 for an event or 0 .* row 1"),
         ({"event": [0, 0, 0]}, "`event` marks no row"),
