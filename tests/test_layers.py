@@ -16,6 +16,7 @@ LAYERS = {
         "embedding",
         "pairs",
         "ops search",
+        "groups",
         "silva models results",
         "learn",
     ],

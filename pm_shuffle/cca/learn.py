@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,6 +14,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pm_shuffle.cca.data.encoding import Declared
 from pm_shuffle.cca.families.family import FAMILIES, GAUSSIAN
+from pm_shuffle.cca.groups.fit import fit_groups
+from pm_shuffle.cca.groups.within import WithinGroups, read_groups
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import PairFit, fit_graph
 from pm_shuffle.cca.pairs.statistics import PairStatistics
@@ -43,6 +46,7 @@ def learn_structure(
     forbidden: Iterable[Iterable[Any]] = (),
     anchors: Mapping[Any, Any] | None = None,
     continuous: Iterable[Any] = (),
+    group: Any = None,
     levels: Declared = None,
     missing: Declared = None,
     weights: Any = None,
@@ -78,6 +82,10 @@ def learn_structure(
         way that most of its items do, or in a tie the way of its first.
     continuous : iterable, optional
         Items such as sliders, sums and test scores. With any, "auto" gives Gaussian edges.
+    group : column name, optional
+        Each group gets its own factor means, variances and correlations, and each item a
+        probability of working differently. The graph is shared, and "auto" gives Gaussian edges.
+        The first group, in sorted order or that of categories, sets the factors' scale.
     levels, missing : list or mapping, optional
         Levels from low to high, and values that mean no answer: one list for all items, or a
         list for each of some items.
@@ -105,15 +113,15 @@ def learn_structure(
     >>> list(fit.embed(answers.head(1)))
     ['mood', 'mood_sd']
     """
-    graph = _read_graph(factors, family, anchors, continuous)
-    _check_settings(method, graph, data, min_effect)
+    graph = _read_graph(factors, family, anchors, continuous, group)
+    _check_settings(method, graph, data, group, min_effect)
     edges = _read_budget(max_edges, "max_edges", np.inf)
     budgets = edges, _read_budget(max_cross_loadings, "max_cross_loadings", edges)
     open_pairs, open_loadings = _open_places(graph, forbidden, *budgets)
     rng = np.random.default_rng(0 if random_seed is None else random_seed)
     with _progress(progressbar) as report:
         report("counting the pairs")
-        plain = _fit_plain(data, graph, levels, missing, weights, sampling_weights)
+        plain = _fit_plain(data, graph, group, levels, missing, weights, sampling_weights)
         open_pairs &= plain.model.tables.testable
         problem = Problem(
             plain, plain.model.graph, open_pairs, open_loadings, *budgets, min_effect, rng, report
@@ -133,6 +141,7 @@ def fit_structure(
     family: str = "auto",
     anchors: Mapping[Any, Any] | None = None,
     continuous: Iterable[Any] = (),
+    group: Any = None,
     levels: Declared = None,
     missing: Declared = None,
     weights: Any = None,
@@ -151,30 +160,42 @@ def fit_structure(
     >>> int(fit.fit_indices["df"]), bool(fit.fit_indices["cfi"] > 0.99)
     (4, True)
     """
-    graph = _read_graph(graph, family, anchors, continuous)
-    plain = _fit_plain(data, graph, levels, missing, weights, sampling_weights)
+    graph = _read_graph(graph, family, anchors, continuous, group)
+    plain = _fit_plain(data, graph, group, levels, missing, weights, sampling_weights)
     closed = _open_places(graph, (), 0, 0)
     problem = Problem(plain, plain.model.graph, *closed, 0, 0, 0, np.random.default_rng(0), str)
     return _finish(problem, _unchanged(plain, "the graph was given"), graph, family, "given")
 
 
 def _read_graph(
-    factors: Any, family: str, anchors: Mapping[Any, Any] | None, continuous: Iterable[Any]
+    factors: Any,
+    family: str,
+    anchors: Mapping[Any, Any] | None,
+    continuous: Iterable[Any],
+    group: Any,
 ) -> ItemGraph:
     if family not in ["auto", *FAMILIES]:
         raise ValueError(f"family must be one of {('auto', *FAMILIES)}, not {family!r}.")
     graph = factors if isinstance(factors, ItemGraph) else ItemGraph(factors)
     anchors = graph.anchors | graph.replace(anchors=anchors).anchors
     graph = graph.replace(anchors=anchors).with_continuous(continuous)
-    return graph.with_family(GAUSSIAN) if graph.continuous and family == "auto" else graph
+    is_gaussian = family == "auto" and (graph.continuous or group is not None)
+    return graph.with_family(GAUSSIAN) if is_gaussian else graph
 
 
 def _fit_plain(
-    data: Any, graph: ItemGraph, levels: Declared, missing: Declared, weights: Any, sampling: Any
+    data: Any,
+    graph: ItemGraph,
+    group: Any,
+    levels: Declared,
+    missing: Declared,
+    weights: Any,
+    sampling: Any,
 ) -> PairFit:
     """Fit the graph as given, and let it carry the levels and missing codes that were declared."""
     options = {"levels": levels, "missing": missing, "weights": weights}
-    statistics = PairStatistics.read(data, graph, sampling_weights=sampling, **options)
+    read = PairStatistics.read if group is None else partial(read_groups, column=group)
+    statistics = read(data, graph, sampling_weights=sampling, **options)
     declared = statistics.tables.rows.encoding.declarations()
     return fit_graph(statistics, graph.replace(family=GAUSSIAN, reversed=(), **declared))
 
@@ -189,13 +210,17 @@ def _finish(
 ) -> StructureFit:
     chosen = FAMILIES.get(family, GAUSSIAN if given.edge_family is GAUSSIAN else None)
     turned = given.is_reversed if method == "given" else None
-    fit, doubts = label_fit(final_fit(problem, outcome, chosen, turned), problem, outcome, method)
+    final, groups = final_fit(problem, outcome, chosen, turned), None
+    if isinstance(problem.plain.model.statistics, WithinGroups):
+        problem.report("comparing the groups")
+        groups = fit_groups(final.normal, problem.rng)
+    fit, doubts = label_fit(final, groups, problem, outcome, method)
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
     return fit
 
 
-def _check_settings(method: str, graph: ItemGraph, data: Any, min_effect: Any) -> None:
+def _check_settings(method: str, graph: ItemGraph, data: Any, group: Any, min_effect: Any) -> None:
     if method not in list(_SEARCHES):
         raise ValueError(f"method must be one of {list(_SEARCHES)}, not {method!r}.")
     if method != "posterior" and (graph.edges or graph.cross_loadings or graph.uncorrelated):
@@ -205,6 +230,8 @@ def _check_settings(method: str, graph: ItemGraph, data: Any, min_effect: Any) -
         )
     if method == "latent" and is_dask_dataframe(data):
         raise ValueError("method='latent' needs the rows in memory, not a Dask DataFrame.")
+    if method == "latent" and group is not None:
+        raise ValueError("method='latent' takes no group. Use method='posterior'.")
     if not (isinstance(min_effect, Real) and 0 <= float(min_effect) < 1):
         raise ValueError(f"min_effect must be a correlation from 0 up to 1, not {min_effect!r}.")
 

@@ -42,6 +42,11 @@ class Answers:
     weight: np.ndarray
     square: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Answers":
+        """Return some of the rows."""
+        kept = self.index[rows], self.weight[rows], self.square[rows]
+        return Answers(self.codes[rows], self.encoding, *kept)
+
     def total(self, summand: Summand, width: int) -> np.ndarray:
         """Sum a function over chunks of rows. It needs ``width`` numbers of memory a row."""
         size = max(_CHUNK_ENTRIES // width, 256)
@@ -67,7 +72,7 @@ def read_answers(
     declared, or were other numbers in the earlier data. ``is_new`` rows had no part in the
     encoding.
     """
-    table, is_array = _as_table(data, items)
+    table, is_array = as_table(data, items)
     columns = {item: table[name] for item, name in match_columns(table.columns, items).items()}
     holds_codes = is_array and all(map(pd.api.types.is_numeric_dtype, table.dtypes))
     continuous = encoding.continuous if encoding else declared.get("continuous", ())
@@ -127,7 +132,7 @@ def declared_codes(
     }
 
 
-def _as_table(data: Any, items: Sequence[Any]) -> tuple[pd.DataFrame, bool]:
+def as_table(data: Any, items: Sequence[Any]) -> tuple[pd.DataFrame, bool]:
     """Return the data with named columns, and whether they were an array."""
     # A pandas table may repeat a name among columns that are no items, which others refuse.
     table = data if isinstance(data, pd.DataFrame | pd.Series) else to_pandas(data)

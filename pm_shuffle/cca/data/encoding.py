@@ -94,7 +94,7 @@ class Encoding:
         """Return the encoding of an array of codes, unless codes could be mistaken for levels."""
         codes = {item: list(range(len(scale))) for item, scale in self.levels.items()}
         for item, scale in self.levels.items():
-            keys = list(map(_key, scale))
+            keys = list(map(spelling_key, scale))
             if item in self.continuous:
                 codes[item] = scale
             elif keys != codes[item] and not all(isinstance(key, str) for key in keys):
@@ -105,18 +105,18 @@ class Encoding:
         """Return the codes of one item's answers."""
         if item in self.continuous:
             return nearest_levels(as_numbers(item, column, self.missing[item]), self.levels[item])
-        known = {_key(level): code for code, level in enumerate(self.levels[item])}
-        known |= dict.fromkeys([None, *map(_key, self.missing[item])], NO_ANSWER)
+        known = {spelling_key(level): code for code, level in enumerate(self.levels[item])}
+        known |= dict.fromkeys([None, *map(spelling_key, self.missing[item])], NO_ANSWER)
         positions, values = pd.factorize(column)
         for position, value in enumerate(values):
-            if _key(value) not in known:
-                row = _plain(column.index[np.argmax(positions == position)])
+            if spelling_key(value) not in known:
+                row = plain_value(column.index[np.argmax(positions == position)])
                 raise ValueError(
-                    f"Item {item!r} has the value {_plain(value)!r} in row {row!r}, which is "
+                    f"Item {item!r} has the value {plain_value(value)!r} in row {row!r}, which is "
                     f"not among its levels {self.levels[item]}. {_ADVICE}"
                 )
         # The last entry serves pandas' own code for a blank, −1.
-        codes = [*(known[_key(value)] for value in values), NO_ANSWER]
+        codes = [*(known[spelling_key(value)] for value in values), NO_ANSWER]
         return np.array(codes, dtype=np.int8)[positions]
 
 
@@ -144,8 +144,10 @@ def infer_encoding(
             )
             check_levels(item, scales[item])
             continue
-        skipped = {None, *map(_key, blanks[item])}
-        used = count[(count > 0) & np.array([_key(v) not in skipped for v in count.index], bool)]
+        skipped = {None, *map(spelling_key, blanks[item])}
+        used = count[
+            (count > 0) & np.array([spelling_key(v) not in skipped for v in count.index], bool)
+        ]
         if item not in declared and _is_measured(used):
             raise ValueError(
                 f"Item {item!r} has {len(used)} different numbers, which are no scale of up to "
@@ -153,12 +155,12 @@ def infer_encoding(
             )
         if item in declared or getattr(count.index, "ordered", False):
             scale = declared[item] if item in declared else _as_list(count.index.categories)
-            scales[item] = [level for level in scale if _key(level) not in skipped]
+            scales[item] = [level for level in scale if spelling_key(level) not in skipped]
             check_blanked_level(item, scales[item], count)
         elif pd.api.types.infer_dtype(used.index) == "boolean":
             scales[item] = [0, 1]
-        elif all(isinstance(_key(value), int) for value in used.index):
-            numbers[item] = used.groupby([_key(value) for value in used.index]).sum()
+        elif all(isinstance(spelling_key(value), int) for value in used.index):
+            numbers[item] = used.groupby([spelling_key(value) for value in used.index]).sum()
             scales[item] = _run(item, numbers[item], holds_codes)
         else:
             scales[item] = _worded_levels(item, used)
@@ -178,7 +180,7 @@ def infer_encoding(
 
 def check_scale(item: Any, scale: list[Any], size: int | None = None) -> None:
     """Refuse levels that repeat, or that are not as many as the model has."""
-    if len(set(map(_key, scale))) < len(scale):
+    if len(set(map(spelling_key, scale))) < len(scale):
         raise ValueError(f"The levels of item {item!r} repeat a value: {scale}.")
     if len(scale) > (size or MAX_CATEGORIES):
         limit = f"its cutpoints allow only {size}" if size else f"the limit is {MAX_CATEGORIES}"
@@ -197,9 +199,9 @@ def check_blanked_level(item: Any, scale: list[Any], count: pd.Series, least: in
     """Refuse ``least`` NaNs or more in place of a level, like "None", that readers turn to NaN."""
     if count[count.index.isna()].sum() < least:
         return
-    chosen = set(map(_key, count.index[count > 0]))
+    chosen = set(map(spelling_key, count.index[count > 0]))
     for level in scale:
-        if isinstance(level, str) and level.strip() and _key(level) not in chosen:
+        if isinstance(level, str) and level.strip() and spelling_key(level) not in chosen:
             spellings = pd.Series([level, level.title(), level.upper()]).to_csv(index=False)
             if pd.read_csv(StringIO(spellings)).isna().any(axis=None):
                 raise ValueError(
@@ -209,7 +211,7 @@ def check_blanked_level(item: Any, scale: list[Any], count: pd.Series, least: in
                 )
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """Return a value as a built-in number or string."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
@@ -217,11 +219,11 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float | str) else str(value)
 
 
-def _key(value: Any) -> Any:
+def spelling_key(value: Any) -> Any:
     """Return what all spellings of an answer share: 3, 3.0 and " 3" are one answer."""
     if pd.isna(value):
         return None
-    value = _plain(value)
+    value = plain_value(value)
     if not isinstance(value, str):
         return value + 0  # True becomes 1
     text = " ".join(value.split()).casefold()
@@ -229,7 +231,7 @@ def _key(value: Any) -> Any:
         number = float(text)
     except ValueError:
         return {"": None, "false": 0, "true": 1}.get(text, text)
-    return None if math.isnan(number) else _plain(number)
+    return None if math.isnan(number) else plain_value(number)
 
 
 def _by_item(declared: Declared, items: Iterable[Any], argument: str) -> dict[Any, list[Any]]:
@@ -245,7 +247,7 @@ def _by_item(declared: Declared, items: Iterable[Any], argument: str) -> dict[An
 
 def _as_list(values: Any) -> list[Any]:
     single = isinstance(values, str) or not isinstance(values, Iterable)
-    return [_plain(value) for value in ([values] if single else values) if not pd.isna(value)]
+    return [plain_value(value) for value in ([values] if single else values) if not pd.isna(value)]
 
 
 def _is_measured(count: pd.Series) -> bool:
@@ -255,7 +257,7 @@ def _is_measured(count: pd.Series) -> bool:
 
 def _worded_levels(item: Any, count: pd.Series) -> list[Any]:
     """Order an item's answers by the known wording that covers them, or name the odd ones."""
-    keys = [_key(value) for value in count.index]
+    keys = [spelling_key(value) for value in count.index]
     for first, second in _SYNONYMS:
         if first in keys and second in keys:
             raise ValueError(
@@ -268,7 +270,7 @@ def _worded_levels(item: Any, count: pd.Series) -> list[Any]:
             return [word for word in wording if word in keys or len(wording) == 2]
     whole = np.array([isinstance(key, int) for key in keys])
     best = max([whole, *covers.values()], key=lambda covered: count[covered].sum())
-    odd = [_plain(value) for value in count.index[~best][:8]]
+    odd = [plain_value(value) for value in count.index[~best][:8]]
     raise ValueError(
         f"Item {item!r} has the value{'s' * (len(odd) > 1)} {', '.join(map(repr, odd))}, "
         f"with no known place on a scale. {_ADVICE}"

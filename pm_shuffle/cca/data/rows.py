@@ -62,8 +62,10 @@ def read_rows(data: Any, items: Sequence[Any], **options: Any) -> Rows:
         return [partition[columns[item]].value_counts(dropna=False) for item in items]
 
     parts = dask.compute(*map(dask.delayed(count), frame.to_delayed()))
-    counts = {
-        item: pd.concat(own).groupby(level=0, sort=False, observed=False, dropna=False).sum()
-        for item, own in zip(items, zip(*parts, strict=True), strict=True)
-    }
+    counts = dict(zip(items, map(add_counts, zip(*parts, strict=True)), strict=True))
     return DaskAnswers(frame, infer_encoding(counts, **options), weights)
+
+
+def add_counts(counts: Sequence[pd.Series]) -> pd.Series:
+    """Add up the partitions' ``value_counts`` of one column."""
+    return pd.concat(counts).groupby(level=0, sort=False, observed=False, dropna=False).sum()

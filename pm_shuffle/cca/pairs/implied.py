@@ -54,6 +54,14 @@ class LoadingPattern:
         loadings, corr = self.matrices(vector)
         return (loadings @ corr * loadings).sum(axis=1)
 
+    def item_products(self, values: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Return `communalities` for many vectors, in their two parts, of any type of number."""
+        alike = self.item[:, None] == self.item
+        one, other = np.nonzero(alike & (self._place[np.ix_(self.factor, self.factor)] >= 0))
+        shared = upper[..., self._place[self.factor[one], self.factor[other]] - len(self.item)]
+        crossed, items = 2 * values[..., one] * values[..., other] * shared, np.eye(self.shape[0])
+        return values**2 @ items[self.item] + crossed @ items[self.item[one]]
+
     def communality_jacobian(self, vector: np.ndarray) -> np.ndarray:
         """Return the last rows of `jacobian` alone, as an array."""
         (loadings, corr), (first, second) = self.matrices(vector), self.factor_pairs.T

@@ -59,7 +59,7 @@ def check_level_order(tables: PairTables, item_factor: np.ndarray) -> None:
     )
     if name not in encoding.declared:
         raise ValueError(f"{message}, or give the scale in order in levels=.")
-    warnings.warn(f"{message}.", stacklevel=4)
+    warnings.warn(f"{message}.", stacklevel=5)
 
 
 def check_answers_order(answers: Answers, graph: ItemGraph) -> None:

@@ -58,13 +58,8 @@ class PairStatistics:
 
     @classmethod
     def read(cls, data: Any, graph: ItemGraph, **options: Any) -> "PairStatistics":
-        """Read a table with the options of `read_rows`, check its items, and estimate."""
-        check_graph_size(graph)
-        options |= declared_codes(data, graph, options.get("levels"), options.get("missing"))
-        tables = PairTables.count(read_rows(data, graph.items, **options))
-        tables.check_items()
-        check_level_order(tables, graph.item_factor)
-        return cls.estimate(tables).allowing_for_blanks(graph)
+        """Estimate from `read_tables`."""
+        return cls.estimate(read_tables(data, graph, **options)).allowing_for_blanks(graph)
 
     @classmethod
     def estimate(cls, tables: PairTables) -> "PairStatistics":
@@ -226,6 +221,33 @@ class NormalPairs:
         """Return the slope of `loglik` in ``rho``, and its expected information."""
         each = (self.mass * self.cell_slopes**2).sum(axis=(1, 2))
         return (self.counts * self.cell_slopes).sum(axis=(1, 2)), self.counts.sum((1, 2)) * each
+
+
+def read_tables(data: Any, graph: ItemGraph, **options: Any) -> PairTables:
+    """Count a table with the options of `read_rows`, and check its items."""
+    check_graph_size(graph)
+    options |= declared_codes(data, graph, options.get("levels"), options.get("missing"))
+    tables = PairTables.count(read_rows(data, graph.items, **options))
+    tables.check_items()
+    check_level_order(tables, graph.item_factor)
+    return tables
+
+
+def level_shares(thresholds: np.ndarray) -> np.ndarray:
+    """Return the share of each item's answers at each level."""
+    return np.diff(ndtr(thresholds), prepend=0, append=1)
+
+
+def ideal_statistics(tables: PairTables, thresholds: np.ndarray, rho: np.ndarray) -> PairStatistics:
+    """Return the statistics of very many complete rows, with the ``information`` of one.
+
+    They tell what correlation a Frank edge would show where no table was counted.
+    """
+    many = 1e9
+    joint = many * NormalPairs(tables, thresholds, rho).mass
+    margins = many * level_shares(thresholds)
+    ideal = PairStatistics.estimate(replace(tables.completed(joint), margins=margins))
+    return replace(ideal, information=ideal.information / many)
 
 
 def _bend(rho: np.ndarray) -> np.ndarray:

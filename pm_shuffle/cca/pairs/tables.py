@@ -19,6 +19,10 @@ _COPY_EVIDENCE = 15.0
 _EMPTY_LEVEL = 0.5
 
 
+class NoRowsError(ValueError):
+    """There is nothing to count."""
+
+
 def check_graph_size(graph: ItemGraph) -> None:
     """Refuse too many items or factors, before any data are read."""
     check_size(len(graph.items))
@@ -81,7 +85,7 @@ class PairTables:
         products = rows.total(partial(_cross_products, ends), ends[-1])
         total, total_square = np.trace(products[:, : ends[0], : ends[0]], axis1=1, axis2=2)
         if not total_square > 0:
-            raise ValueError("The data have no row with a weight above zero.")
+            raise NoRowsError("The data have no row with a weight above zero.")
         scale = total / total_square
 
         # Each item's columns: its levels, an empty column as padding, and no answer.

@@ -1,12 +1,15 @@
 """From the arrays of a fit to labelled tables, and to notes on what deserves a second look."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pm_shuffle.cca.families.family import EdgeFamily
+from pm_shuffle.cca.groups.fit import GroupFit
+from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.identification import identified_additions, unidentified_parameters
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.results.result import EDGE, UNREACHABLE, StructureFit
@@ -17,7 +20,7 @@ _NAMED = 12
 
 
 def label_fit(
-    final: FinalFit, problem: Problem, outcome: Outcome, method: str
+    final: FinalFit, groups: GroupFit | None, problem: Problem, outcome: Outcome, method: str
 ) -> tuple[StructureFit, list[str]]:
     """Return the result, and those of its notes that put its estimates in doubt."""
     fit, model = final.fit, final.fit.model
@@ -25,7 +28,9 @@ def label_fit(
     path = pd.DataFrame(outcome.path, columns=["action", "pair", "score", "n_edges"])
     steps = pairs.iloc[path.pop("pair").to_numpy(int), :2].reset_index(drop=True)
     doubts = _doubts(model, *final.normal.at_boundary())
-    for stage, converged in ("search", outcome.converged), ("final fit", fit.converged):
+    stages = {"search": outcome.converged, "final fit": fit.converged}
+    stages["fit of the groups"] = groups is None or groups.converged
+    for stage, converged in stages.items():
         if not converged:
             doubts.append(f"The {stage} did not converge. The factors may not suit these answers.")
     searched = problem.with_graph(outcome.graph or problem.graph).model([])
@@ -38,7 +43,7 @@ def label_fit(
         method=method,
         n_rows=model.tables.n_rows,
         stopped=outcome.stopped,
-        converged=bool(outcome.converged and fit.converged),
+        converged=all(stages.values()),
         notes=doubts + _pair_notes(pairs, model.graph.edge_family) + outcome.notes,
         pairs=pairs,
         path=steps.join(path.astype({"score": float, "n_edges": int})),
@@ -49,7 +54,35 @@ def label_fit(
         _loading_probability=chances,
         _tests=final.tests,
     )
-    return result, doubts
+    return result if groups is None else _with_groups(result, final, groups), doubts
+
+
+def _with_groups(result: StructureFit, final: FinalFit, groups: GroupFit) -> StructureFit:
+    """Put the groups' joint estimates in place of the average's, with its doubt about the graph."""
+    pooled, pairs, edges = final.normal, result.pairs.copy(), final.normal.model.edge_pairs
+
+    def with_doubt(own: np.ndarray, whole: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return np.sqrt(own**2 + (whole**2 - given**2).clip(0))
+
+    source = final.fit if len(edges) else pooled
+    estimates = groups.parameters
+    errors = Parameters._make(
+        map(with_doubt, groups.errors, final.errors, source.standard_errors())
+    )
+    given = np.sqrt(source.covariance.diagonal()[: len(estimates.slope)])
+    pairs.loc[edges, "effect"] = estimates.dependence
+    pairs.loc[edges, "effect_se"] = groups.errors.dependence
+    if result.graph.edge_family.is_copula:
+        estimates = estimates._replace(dependence=final.fit.parameters.dependence)
+        errors = errors._replace(dependence=final.errors.dependence)
+    return replace(
+        result,
+        pairs=pairs,
+        _estimates=estimates,
+        _errors=errors,
+        _loading_errors=with_doubt(groups.loading_errors, final.loading_errors, given),
+        _groups=groups.groups,
+    )
 
 
 def _pair_table(final: FinalFit, problem: Problem, outcome: Outcome) -> pd.DataFrame:

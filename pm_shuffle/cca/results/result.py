@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from pm_shuffle.cca.data.encoding import Encoding
+from pm_shuffle.cca.groups.law import GroupEstimates
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.indices import Test, indices
 from pm_shuffle.cca.pairs.tables import pair_position
-from pm_shuffle.cca.results import measures, plots, storage
+from pm_shuffle.cca.results import group_tables, measures, plots, storage
 from pm_shuffle.cca.results.scoring import embed
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class StructureFit:
     _loading_errors: np.ndarray
     _loading_probability: np.ndarray | None
     _tests: tuple[Test, Test]
+    _groups: GroupEstimates | None = None
 
     @property
     def family(self) -> str:
@@ -110,9 +112,16 @@ class StructureFit:
     @property
     def standard_errors(self) -> dict[str, Any]:
         """Sandwich errors of `params` and `loadings`, with the search's doubt about the graph."""
-        return self._labelled(self._errors, sign=1) | {
-            "loadings": self._by_factor(self._loading_errors)
-        }
+        errors = self._labelled(self._errors, sign=1)
+        errors["loadings"] = self._by_factor(self._loading_errors)
+        if groups := self._groups:
+            errors["group_means"] = self._by_group(groups.errors.mean)
+            errors["group_variances"] = self._by_group(groups.errors.variance)
+        return errors
+
+    def _by_group(self, values: np.ndarray) -> pd.DataFrame:
+        assert self._groups is not None
+        return group_tables.by_group(self._groups, self._axis("factor"), values)
 
     def _by_factor(self, values: np.ndarray) -> pd.DataFrame:
         matrix = np.zeros((len(self.graph.items), len(self.graph.factors)))
@@ -172,6 +181,39 @@ class StructureFit:
     def dependence(self) -> pd.Series:
         """Each edge's Frank parameter, or its residual correlation in the Gaussian family."""
         return self.params["dependence"]
+
+    @property
+    def group_means(self) -> pd.DataFrame | None:
+        """The factors' means, groups × factors, in the first group's standard deviations."""
+        return self._by_group(self._groups.estimates.mean) if self._groups else None
+
+    @property
+    def group_variances(self) -> pd.DataFrame | None:
+        """The factors' variances, groups × factors, where the first group's are 1."""
+        return self._by_group(self._groups.estimates.variance) if self._groups else None
+
+    @property
+    def group_corr(self) -> pd.DataFrame | None:
+        """The factors' correlations in each group: ``group_corr.loc[label]`` is one matrix."""
+        if not self._groups:
+            return None
+        return group_tables.correlations(self._groups, self._axis("factor"))
+
+    @property
+    def dif(self) -> pd.Series | None:
+        """Each item's probability of working differently between groups."""
+        if not self._groups:
+            return None
+        return pd.Series(self._groups.item_probability, self._axis("item"), name="dif", copy=True)
+
+    @property
+    def dif_effects(self) -> pd.DataFrame | None:
+        """A row for each way in which the fit lets an item differ in a group.
+
+        A ``shift`` adds to the item's response, and a ``slope`` to its slope. A ``spread`` is the
+        logarithm of its residual's standard deviation.
+        """
+        return group_tables.effects(self._groups, self._axis("item")) if self._groups else None
 
     @property
     def search_slope(self) -> pd.Series:
@@ -258,6 +300,7 @@ class StructureFit:
         ----------
         data : data frame, Series, dict or array
             Rows of answers, matched by name and coded as the fitted data were. Blanks are fine.
+            A fit with groups needs their column too, and scores all on the first group's scale.
         method : {"auto", "exact", "composite"}
             The posterior under the full likelihood, or the maximum of Silva's composite objective.
             "exact" is a normal approximation with Gaussian edges or more than three factors.
@@ -269,7 +312,7 @@ class StructureFit:
             With the rows' index, a column for each factor, and then one named ``{factor}_sd``
             for each. A Dask DataFrame gives a lazy Dask DataFrame.
         """
-        return embed(data, self.graph, self.encoding, self._estimates, method)
+        return embed(data, self.graph, self.encoding, self._estimates, self._groups, method)
 
     def summary(self) -> str:
         """Return the fit as text: items, factors, the largest edges, and notes."""
@@ -301,6 +344,8 @@ class StructureFit:
                 parts.append(table.to_string(float_format="{:.3f}".format, index_names=False))
         if len(edges) > _SHOWN_EDGES:
             parts[-1] += f"\n… and {len(edges) - _SHOWN_EDGES} smaller edges"
+        if self._groups:
+            parts += group_tables.summary(self._groups, self._axis("factor"), self._axis("item"))
         if graph.reversed:
             parts.append("Edges see these items reversed: " + ", ".join(map(str, graph.reversed)))
         return "\n\n".join(parts + self.notes)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import asdict
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
@@ -13,8 +14,10 @@ import numpy as np
 import pandas as pd
 
 from pm_shuffle.cca.data.continuous import check_levels
-from pm_shuffle.cca.data.encoding import Encoding, check_scale
+from pm_shuffle.cca.data.encoding import Encoding, check_scale, spelling_key
+from pm_shuffle.cca.data.groups import Grouping
 from pm_shuffle.cca.families.correlation import is_correlation
+from pm_shuffle.cca.groups.law import KINDS, Departures, GroupEstimates
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.indices import Test
@@ -25,6 +28,7 @@ _PLAIN = ("method", "n_rows", "stopped", "converged", "notes")
 _MAPPINGS = ("factors", "anchors", "levels", "missing")
 _LISTS = ("edges", "reversed", "family", "uncorrelated", "cross_loadings", "continuous")
 _TABLES = ("pairs", "path")
+_OF_GROUPS = ("corr", "effect_probability", "item_probability")
 _NOT_FLOAT = ("item_1", "item_2", "status", "action", "n_edges")
 # The priors keep every estimate far below this.
 _LARGEST = 1e4
@@ -52,11 +56,21 @@ def write(fields: dict[str, Any], path: str | PathLike[str]) -> None:
         "errors": _as_lists(fields["_errors"]._asdict() | {"loadings": fields["_loading_errors"]}),
         **_as_lists({"tests": np.array(fields["_tests"])}),
         "loading_probability": None,
+        "groups": fields["_groups"] and _group_record(fields["_groups"]),
         **{name: _as_lists(fields[name]) for name in _TABLES},
     }
     if fields["_loading_probability"] is not None:
         record |= _as_lists({"loading_probability": fields["_loading_probability"]})
     _replace(Path(path).resolve(), json.dumps(record, allow_nan=False))
+
+
+def _group_record(groups: GroupEstimates) -> dict[str, Any]:
+    return {
+        **asdict(groups.grouping),
+        "estimates": _as_lists(groups.estimates._asdict()),
+        "errors": _as_lists(groups.errors._asdict()),
+        "arrays": _as_lists({name: getattr(groups, name) for name in _OF_GROUPS}),
+    }
 
 
 def _replace(path: Path, text: str) -> None:
@@ -131,6 +145,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
         "errors": record["errors"] | {"loadings": error * np.hypot(1, slope) ** -3},
         "tests": [[None, max(df, 0), None, None], [None, n_pairs, None, None]],
         "loading_probability": None,
+        "groups": None,
     }
 
 
@@ -151,10 +166,34 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         "_errors": Parameters(**errors),
         "_loading_probability": chances and np.array(chances, dtype=float).reshape(shape),
         "_tests": tuple(map(Test._make, np.array(record["tests"], dtype=float).reshape(2, -1))),
+        "_groups": record["groups"] and _read_groups(record["groups"], graph),
     }
     _check_estimates(fields)
     _check_pairs(graph, fields["pairs"])
     return fields
+
+
+def _read_groups(record: dict[str, Any], graph: ItemGraph) -> GroupEstimates:
+    grouping = Grouping(record["column"], record["labels"])
+    estimates, errors = (Departures(**_as_arrays(record[part])) for part in ("estimates", "errors"))
+    groups = GroupEstimates(grouping, estimates, errors, **_as_arrays(record["arrays"]))
+    size, n_factors, n_items = len(grouping.labels), len(graph.factors), len(graph.items)
+    shapes = [(size, n_factors)] * 2 + [(size, len(KINDS), n_items)]
+    wanted = [*shapes, *shapes, (size, n_factors, n_factors), shapes[-1], (n_items,)]
+    arrays = [*estimates, *errors, *(getattr(groups, name) for name in _OF_GROUPS)]
+    valid = {
+        "labels": len({*map(spelling_key, grouping.labels)} - {None}) == size > 1,
+        "shapes": [each.shape for each in arrays] == wanted,
+        "estimates": all((np.abs(each) < _LARGEST).all() for each in estimates)
+        and (estimates.variance > 0).all()
+        and (np.abs(estimates.effects[:, -1]) < np.log(_LARGEST)).all(),
+        "correlations": all(map(is_correlation, groups.corr)),
+        "probabilities": not any((abs(each - 0.5) > 0.5001).any() for each in arrays[-2:]),
+    }
+    for name, is_valid in valid.items():
+        if not is_valid:
+            raise ValueError(f"no fit has its groups' {name}")
+    return groups
 
 
 def _check_estimates(fields: dict[str, Any]) -> None:

@@ -5,18 +5,21 @@ the bias of a small table's own estimate.
 """
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import ndtr
 
 from pm_shuffle.cca.families.family import GAUSSIAN
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.blanks.information import WholeRows
 from pm_shuffle.cca.pairs.blanks.working import WorkingModel, moved_thresholds
 from pm_shuffle.cca.pairs.fit import fit_graph
-from pm_shuffle.cca.pairs.statistics import JointStatistics, NormalPairs, PairStatistics
+from pm_shuffle.cca.pairs.statistics import (
+    JointStatistics,
+    NormalPairs,
+    PairStatistics,
+    ideal_statistics,
+)
 from pm_shuffle.cca.pairs.tables import PairTables
 
 MAX_PARAMETERS = 7000
@@ -40,7 +43,10 @@ _STRONGEST = 0.95
 def allow_for_blanks(pairwise: PairStatistics, graph: ItemGraph) -> PairStatistics:
     """Return the statistics of whole rows, or the pairs' own if blanks can hardly move them."""
     rows, together = WholeRows(pairwise.tables), pairwise.tables.together
-    lost, shift = 1 - together / rows.tables.margins.sum(axis=1).max(), _shifts(rows.tables)
+    n_answers, (first, second) = rows.tables.margins.sum(axis=1), rows.tables.pairs
+    # One group may not have been asked an item at all, which moves nothing.
+    is_asked = n_answers[first] * n_answers[second] > 0
+    lost, shift = is_asked * (1 - together / n_answers.max()), _shifts(rows.tables)
     if not together.any() or (lost.max() < _STRAY_SHARE and shift.max() < _STRAY_ERRORS):
         return pairwise
     if rows.size > MAX_PARAMETERS:
@@ -71,7 +77,8 @@ def _shifts(tables: PairTables) -> np.ndarray:
     """Return how far each pair's margins are from its items' own, in standard errors."""
     together, shifts = tables.together[:, None], []
     for items, axis in zip(tables.pairs, (2, 1), strict=True):
-        share = (tables.margins.cumsum(axis=1) / tables.margins.sum(axis=1)[:, None])[items]
+        running = tables.margins.cumsum(axis=1)[items]
+        share = running / running[:, -1:].clip(1e-300)
         gap = tables.joint.sum(axis=axis).cumsum(axis=1) - together * share
         # At a rare level, one person more or less is no shift.
         shifts.append(np.abs(gap) / np.sqrt(together * share * (1 - share) + _FEW_ROWS))
@@ -154,14 +161,11 @@ def _statistics(
     correlation[free] += step[n_thresholds:]
     variance[free] = covariance.diagonal()[n_thresholds:]
 
-    # Very many complete rows from the working model tell what correlation a Frank edge shows.
-    many, normal = 1e9, NormalPairs(tables, thresholds, rho)
-    margins = many * np.diff(ndtr(thresholds), prepend=0, append=1)
-    ideal = PairStatistics.estimate(replace(tables.completed(many * normal.mass), margins=margins))
+    ideal = ideal_statistics(tables, thresholds, rho)
     expected = (ideal.expected_influence + (rho - correlation)[:, None, None]) * free[:, None, None]
 
     # Each table has as many rows as would tell its correlation that well.
-    worth = np.minimum(many / (ideal.information * variance), tables.n_rows)
+    worth = np.minimum(1 / (ideal.information * variance), tables.n_rows)
     mass = NormalPairs(tables, thresholds, correlation.clip(-_STRONGEST, _STRONGEST)).mass
     completed = tables.completed(worth[:, None, None] * mass)
     estimates = thresholds, correlation, variance, 1 / variance, expected

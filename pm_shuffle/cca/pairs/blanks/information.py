@@ -11,10 +11,10 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
-from scipy.special import ndtr
 from scipy.stats import norm
 
 from pm_shuffle.cca.pairs.blanks.row_scores import row_scores
+from pm_shuffle.cca.pairs.statistics import level_shares
 from pm_shuffle.cca.pairs.tables import PairTables
 
 # At this leverage, a row's score and the normal theory have an equal say.
@@ -67,7 +67,7 @@ class WholeRows:
         n_entries, n_answers = len(self._entries[0]), self.tables.margins.sum(axis=1)
         # A row's leverage is its share in each of the parameters that it bears on.
         shares = self.tables.square(0.5 / self.tables.together.clip(1))
-        shares += np.diag(self.finite.sum(axis=1) / n_answers)
+        shares += np.diag(self.finite.sum(axis=1) / n_answers.clip(1))
         ends = np.cumsum([self.size, len(corr), n_entries, n_entries**2, self.size**2])
         score, *normal, outer, excess = np.split(self._total(thresholds, corr, shares), ends)
         information = self._normal_information(thresholds, corr, *normal)
@@ -90,14 +90,9 @@ class WholeRows:
     def _unseen_levels(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the score and information of the answers that empty levels count as."""
         counts = self.tables.smoothed_margins - self.tables.margins
-        slopes = _level_scores(thresholds)[1]
+        slopes = level_scores(thresholds)[1]
         outer = np.einsum("iy,iky,ily->ikl", counts, slopes, slopes)
-        return np.einsum("iy,iky->ik", counts, slopes)[self.finite], self._by_item(outer)
-
-    def _by_item(self, blocks: np.ndarray) -> np.ndarray:
-        return block_diag(
-            *(x[np.ix_(own, own)] for x, own in zip(blocks, self.finite, strict=True))
-        )
+        return np.einsum("iy,iky->ik", counts, slopes)[self.finite], by_item(outer, self.finite)
 
     def _normal_information(
         self,
@@ -119,7 +114,7 @@ class WholeRows:
         of_entries += squares[place[first][:, second], place[second][:, first]]
         normal = block_diag(np.append(bends, 0)[place], of_entries)
 
-        shares, slopes = _level_scores(thresholds)
+        shares, slopes = level_scores(thresholds)
         alone = np.einsum("iy,iky,ily->ikl", shares, slopes, slopes)
         of_shift, at = alone.sum(axis=(1, 2))[:, None], np.where(self.finite, thresholds, 0)
         shift = alone.sum(axis=2) / of_shift
@@ -143,14 +138,19 @@ class WholeRows:
         ]
         moves = sparse.block_array(blocks, format="csr").T
         information = moves @ (moves @ normal).T
-        rest = self._by_item(alone * n_answers[:, None, None])
+        rest = by_item(alone * n_answers[:, None, None], self.finite)
         information[: len(rest), : len(rest)] += rest
         return information
 
 
-def _level_scores(thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def by_item(blocks: np.ndarray, finite: np.ndarray) -> np.ndarray:
+    """Arrange a matrix for each item's thresholds as one among all the finite thresholds."""
+    return block_diag(*(x[np.ix_(own, own)] for x, own in zip(blocks, finite, strict=True)))
+
+
+def level_scores(thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each level's share, and the slopes of its logarithm: items × thresholds × levels."""
-    shares = np.diff(ndtr(thresholds), prepend=0, append=1)
+    shares = level_shares(thresholds)
     sides = -np.diff(np.eye(shares.shape[1]), axis=0)
     inverse = 1 / np.where(shares > 0, shares, np.inf)
     return shares, norm.pdf(thresholds)[:, :, None] * sides * inverse[:, None]
