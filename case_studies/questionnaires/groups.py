@@ -39,29 +39,28 @@ SCRIPT = """
 suppressMessages(library(lavaan))
 answers <- read.csv("answers.csv")
 items <- setdiff(names(answers), "group")
-fitted <- function(freed, ...) {
+fitted <- function(freed) {
   cuts <- outer(freed, seq_len(max(answers[items])), paste, sep = " | t")
-  cfa(readLines("model.txt"), ordered = items, group = "group", parameterization = "theta",
-      std.lv = TRUE, group.equal = c("loadings", "thresholds"), group.partial = c(cuts, ""), ...)
+  cfa(readLines("model.txt"), answers, ordered = items, group = "group", std.lv = TRUE,
+      parameterization = "theta", group.equal = c("loadings", "thresholds"),
+      group.partial = c(cuts, ""))
 }
 # As in the simulation, the residuals' variances are equal.
 cat(paste0(items, " ~~ c(1, 1) * ", items), sep = "\\n", file = "model.txt", append = TRUE)
-first <- fit <- fitted(character(), data = answers)
+fit <- fitted(character())
 freed <- character()
 repeat {
   table <- parTable(fit)
   tied <- table[match(table$lhs[table$op == "=="], table$plabel), ]
   open <- setdiff(items, freed)
-  p <- sapply(open, function(item) suppressWarnings(
+  tests <- do.call(rbind, lapply(open, function(item) suppressWarnings(
     lavTestScore(fit, release = which(tied$lhs == item & tied$op == "|"), univariate = FALSE)
-  )$test$p.value)
-  if (length(freed) == 0) cat(open[p < 0.05 / length(items)], "\\n")
-  if (min(p) > 0.05 / length(items) || length(open) < 4) break
-  sizes <- sapply(open, function(item) suppressWarnings(
-    lavTestScore(fit, release = which(tied$lhs == item & tied$op == "|"), univariate = FALSE)
-  )$test$X2)
-  freed <- c(freed, open[which.max(sizes)])
-  fit <- fitted(freed, data = answers)
+  )$test))
+  passes <- tests$p.value < 0.05 / length(items)
+  if (length(freed) == 0) cat(open[passes], "\\n")
+  if (!any(passes) || length(open) < 4) break
+  freed <- c(freed, open[which.max(tests$X2)])
+  fit <- fitted(freed)
 }
 cat(freed, "\\n")
 cat(lavInspect(fit, "est")[[2]]$alpha, "\\n")
@@ -69,7 +68,7 @@ cat(lavInspect(fit, "est")[[2]]$alpha, "\\n")
 
 
 def simulate(n_factors, n_levels, n_rows, signs, seed):
-    """Return the answers, the factors, the shifted items, and the one true edge."""
+    """Return the answers, the factors, and the shifted items."""
     rng, size = np.random.default_rng(seed), N_ITEMS // n_factors
     items, second = [f"q{index}" for index in range(N_ITEMS)], np.arange(2 * n_rows) >= n_rows
     latent = rng.multivariate_normal(np.zeros(n_factors), 0.4 + 0.6 * np.eye(n_factors), 2 * n_rows)

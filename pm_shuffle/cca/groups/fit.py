@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_shuffle.cca.families.correlation import correlation_matrix
-from pm_shuffle.cca.groups.law import KINDS, Departures, GroupEstimates
+from pm_shuffle.cca.groups.law import KINDS, SHIFT, SPREAD, Departures, GroupEstimates
 from pm_shuffle.cca.groups.model import GroupModel
 from pm_shuffle.cca.groups.selection import Selection, select
 from pm_shuffle.cca.laws.parameters import Parameters
@@ -13,12 +13,12 @@ from pm_shuffle.cca.pairs.fit import PairFit
 from pm_shuffle.cca.search.spike_and_slab import Groups
 
 _MAX_ROUNDS = 3
-# Every effect has a slight part of this standard deviation, which does not count as one.
-_BACKGROUND = 0.03
+# Every effect has a slight part that does not count as one, with one of these standard deviations.
+_BACKGROUNDS, _BACKGROUND_ODDS = np.array([[0.02, 0.04, 0.06], [50, 5, 1]])
 # The sampler sees a spread in this unit, and no effect as larger than this.
 _SPREAD_UNIT, _LARGEST = 1.5, 0.7
-_SIZE_PRIOR = [3.0, 2.0, 1.0, 0.5]
-# A share of Beta(1, this) of the shifts is not zero. Other effects are expected once in all.
+_SIGN_PRIOR, _SIZE_PRIOR = [1.0, 1.0], [3.0, 2.0, 1.0, 0.5]
+# The prior odds against an item having a shift. Each other kind is expected once in all.
 _SHIFT_RARITY = 4.0
 
 
@@ -48,9 +48,9 @@ def fit_groups(pooled: PairFit, rng: np.random.Generator) -> GroupFit:
         bread = np.linalg.solve(curvature, np.eye(len(free))[:, optional]).T
         estimate = vector[free[optional]] - bread @ gradient
         covariance = bread @ (curvature + steady) @ bread.T
-        found = _select(model, vector, possible, estimate, covariance, rng)
+        found, background = _select(model, vector, possible, estimate, covariance, rng)
         probability, of_items = _probabilities(found, possible)
-        likely = _likely(probability, of_items)
+        likely = _likely(model, possible, probability, of_items)
         if (likely == chosen).all():
             break
         chosen = likely
@@ -65,9 +65,10 @@ def fit_groups(pooled: PairFit, rng: np.random.Generator) -> GroupFit:
     # The doubt about the anchors: how far the other parameters would move with each draw.
     others = slice(optional.start)
     gaps = found.draws - vector[free[optional]]
-    moves = -np.linalg.solve(curvature[others, others], curvature[others, optional] @ gaps.T)
-    moves = np.vstack([moves, gaps.T * chosen[possible][:, None]])
-    covariance[np.ix_(free, free)] += moves @ moves.T / len(gaps)
+    response = -np.linalg.solve(curvature[others, others], curvature[others, optional])
+    response = np.vstack([response, np.diag(chosen[possible])])
+    doubt = gaps.T @ gaps / len(gaps) + np.diag(background**2)
+    covariance[np.ix_(free, free)] += response @ doubt @ response.T
     return _estimates(model, vector, covariance, probability, of_items, converged)
 
 
@@ -79,7 +80,7 @@ def _possible_effects(model: GroupModel) -> np.ndarray:
     possible = asked & ((n_asked > 2) | (asked.cumsum(axis=0) == 2))
     result = np.stack([possible] * len(KINDS), axis=1)
     # A binary item's spread is only its slope and its shift again.
-    result[:, KINDS.index("spread")] &= model.finite.sum(axis=1) > 1
+    result[:, SPREAD] &= model.finite.sum(axis=1) > 1
     return result
 
 
@@ -90,28 +91,38 @@ def _select(
     estimate: np.ndarray,
     covariance: np.ndarray,
     rng: np.random.Generator,
-) -> Selection:
-    """Sample the effects from their estimates when all are free."""
-    pooled, (group, kind, item) = model.pooled, np.nonzero(possible)
+) -> tuple[Selection, np.ndarray]:
+    """Sample the effects from their estimates when all are free.
+
+    Also return the standard deviation that the background has at each, beyond the least.
+    """
+    pooled, (_, kind, item) = model.pooled, np.nonzero(possible)
     # Shifts and slopes count in standard deviations of the response, in the factor's direction.
     stretch = (1 - pooled.model.pattern.communalities(pooled.vector)) ** -0.5
     stretch = np.copysign(stretch, pooled.vector[: len(stretch)])
-    is_spread = kind == KINDS.index("spread")
-    unit = np.where(is_spread, _SPREAD_UNIT, stretch[item])
-    covariance = covariance + np.diag((_BACKGROUND * unit) ** 2)
-    unit *= np.abs(vector[model.places.effects[possible]] / unit / _LARGEST).clip(1)
-    precision = np.linalg.inv(covariance / np.outer(unit, unit))
+    plain = np.where(kind == SPREAD, _SPREAD_UNIT, stretch[item])
+    unit = plain * np.abs(vector[model.places.effects[possible]] / plain / _LARGEST).clip(1)
+    covariances = (
+        (covariance + np.diag((sd * plain) ** 2)) / np.outer(unit, unit) for sd in _BACKGROUNDS
+    )
 
     rarity = np.bincount(kind, minlength=len(KINDS)) + 1.0
-    rarity[KINDS.index("shift")] = _SHIFT_RARITY
+    rarity[SHIFT] *= _SHIFT_RARITY / len(stretch)
     ones = np.ones((len(KINDS), 1))
-    prior = Groups(kind, rarity, ones * [1, 1], ones * _SIZE_PRIOR, np.zeros(len(KINDS), dtype=int))
-    keys = np.column_stack([group, kind, pooled.model.graph.item_factor[item]])
-    blocks = [
-        np.flatnonzero((keys == key).all(axis=1)) for key in np.unique(keys[~is_spread], axis=0)
-    ]
-    found = select(rng, precision, precision @ (estimate / unit), prior, blocks)
-    return found._replace(draws=found.draws * unit)
+    prior = Groups(kind, rarity, ones * _SIGN_PRIOR, ones * _SIZE_PRIOR, np.zeros(len(KINDS), int))
+    found = select(
+        rng, estimate / unit, covariances, _BACKGROUND_ODDS, prior, _blocks(model, possible)
+    )
+    excess = found.weights @ (_BACKGROUNDS**2 - _BACKGROUNDS[0] ** 2)
+    return found._replace(draws=found.draws * unit), np.sqrt(excess) * plain
+
+
+def _blocks(model: GroupModel, possible: np.ndarray) -> list[np.ndarray]:
+    """List a factor's shifts in a group, which mimic its mean, and its slopes, its variance."""
+    group, kind, item = np.nonzero(possible)
+    keys = np.column_stack([group, kind, model.pooled.model.graph.item_factor[item]])
+    distinct = np.unique(keys[kind != SPREAD], axis=0)
+    return [np.flatnonzero((keys == key).all(axis=1)) for key in distinct]
 
 
 def _probabilities(found: Selection, possible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,9 +134,22 @@ def _probabilities(found: Selection, possible: np.ndarray) -> tuple[np.ndarray, 
     return probability, np.where(possible.any(axis=(0, 1)), of_items, np.nan)
 
 
-def _likely(probability: np.ndarray, of_items: np.ndarray) -> np.ndarray:
+def _likely(
+    model: GroupModel, possible: np.ndarray, probability: np.ndarray, of_items: np.ndarray
+) -> np.ndarray:
     """Flag the effects that are more likely than not, and the likeliest of any such item."""
-    return (probability > 0.5) | (probability == probability.max(axis=(0, 1))) & (of_items > 0.5)
+    likely = (probability > 0.5) | (probability == probability.max(axis=(0, 1))) & (of_items > 0.5)
+    # Rival anchors can make all of a set likely. Its least likely member then is the anchor.
+    _, kind, item = np.nonzero(possible)
+    across = [
+        np.flatnonzero((kind == k) & (item == i)) for k, i in np.argwhere(possible.sum(0) > 2)
+    ]
+    flags, chances = likely[possible], probability[possible]
+    for members in _blocks(model, possible) + across:
+        if flags[members].all():
+            flags[members[chances[members].argmin()]] = False
+    likely[possible] = flags
+    return likely
 
 
 def _estimates(

@@ -14,6 +14,7 @@ from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 
 KINDS = ("shift", "slope", "spread")
+SHIFT, SLOPE, SPREAD = range(3)
 
 
 class Departures(NamedTuple):

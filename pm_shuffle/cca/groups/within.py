@@ -96,7 +96,7 @@ def read_groups(data: Any, graph: ItemGraph, column: Any, **options: Any) -> Wit
         thresholds,
         correlation,
         variance,
-        1 / variance,
+        np.sum(seen * told, axis=0).clip(1),
         expected,
         grouping=grouping,
         parts=parts,
