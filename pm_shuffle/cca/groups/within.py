@@ -77,7 +77,8 @@ def read_groups(data: Any, graph: ItemGraph, column: Any, **options: Any) -> Wit
     # A group's own estimate must have no say in its weight, or chance would bias the average.
     observed = np.array([part.correlation for part in parts])
     seen = np.array([part.tables.testable for part in parts])
-    rough = (_shares(seen * [part.tables.together for part in parts]) * observed).sum(axis=0)
+    counts = seen * [part.tables.together for part in parts]
+    rough = (_shares(counts) * observed).sum(axis=0)
     rough = rough.clip(-_STRONGEST, _STRONGEST)
     told = [NormalPairs(part.tables, part.thresholds, rough).expand()[1] for part in parts]
     shares, item_shares = _shares(seen * told), _shares(answers)
@@ -87,7 +88,7 @@ def read_groups(data: Any, graph: ItemGraph, column: Any, **options: Any) -> Wit
     thresholds = np.where(finite, np.einsum("gi,gik->ik", item_shares, thresholds), np.inf)
 
     variance = _variance(parts, shares)
-    together = sum(part.tables.together * part.tables.testable for part in parts)
+    together = counts.sum(axis=0)
     expected = ideal_statistics(whole, thresholds, correlation).expected_influence
     mass = NormalPairs(whole, thresholds, correlation).mass
     completed = whole.completed(together.clip(None, whole.n_rows)[:, None, None] * mass)
