@@ -13,14 +13,13 @@ from scipy.special import expit, gammaln
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.permutation.core import assignment
 from pm_shuffle.permutation.core.kernels import new_stream
-from pm_shuffle.permutation.core.likelihood import FLAT
 from pm_shuffle.permutation.core.scores import Scores, pair_scores
+from pm_shuffle.permutation.moves.forward import prior_chain
 from pm_shuffle.permutation.moves.stand_ins import FalseLinkSweeper, Pool, StandInSweeper
 from pm_shuffle.permutation.moves.sweep import Sweeper, move_names
 from pm_shuffle.permutation.sums import hamming, subsets, transfer, weighted_hamming
 
 _MOST_ROWS_FOR_MODE = 20_000
-_BURN_IN, _THINNING = 100, 20  # sweeps, where draws come from a Markov chain
 
 
 class Normaliser(NamedTuple):
@@ -165,13 +164,7 @@ class Structure:
     def draw(self, rng: np.random.Generator, gamma: np.ndarray, count: int) -> np.ndarray:
         drawn = np.empty((count, self.n), np.int32)
         if self.why_inexact:
-            sweeper, pairing = Sweeper(self.scores), self.partners(self.reference)
-            # Pairs outside a band or a table arise one from another, and so build up slowly.
-            slower = 1 if self.scores.outside == -np.inf else 4
-            for t in range(count):
-                for _ in range(slower * (_THINNING if t else _BURN_IN)):
-                    pairing = sweeper.sweep(pairing, gamma, FLAT, rng, tune=t == 0).pairing
-                drawn[t] = pairing
+            drawn[:] = prior_chain(self.scores, self.partners(self.reference), gamma, rng, count)
         rows, columns, packed, sizes = self._packed
         if len(sizes):
             places = subsets.draw(new_stream(rng), gamma[0], packed, sizes, count)

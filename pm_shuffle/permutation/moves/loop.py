@@ -25,8 +25,6 @@ from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores, candidates
 from pm_shuffle.permutation.moves.state import FREE, State
 
-_LEAST_CAP = 8
-
 
 class Scratch(NamedTuple):
     rows: np.ndarray
@@ -123,18 +121,20 @@ def loops(
     forced: bool,
     scratch: Scratch,
     choices: np.ndarray,
+    least_cap: int,
 ) -> int:
     """Run a loop from each origin, and count the pairs weighed. `state.density` goes stale.
 
     A permutation's loop and its reverse free the same column, so origins are columns, in any
     order. A matching's reverse starts at another row, so origins are rows drawn uniformly.
-    `choices` is empty, or for plain loops the result of `table_choices`.
+    `choices` is empty, or for plain loops the result of `table_choices`. A loop's cap is
+    `least_cap` over a uniform draw.
     """
     work = 0
     for origin in origins:
         row = state.holder[origin] if scores.unmatched < 0 else origin
         state.holder[state.pairing[row]] = FREE
-        cap = int(min(len(scratch.path), _LEAST_CAP / uniform(state.stream)))
+        cap = int(min(len(scratch.path), least_cap / uniform(state.stream)))
         steps, log_ratio = 0, 0.0
         while row != FREE and steps < cap:
             lost = state.pairing[row]

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -306,14 +307,20 @@ def _shift_for(scores: sparse.csr_array, overlap: float) -> float:
     smaller, messages = min(scores.shape), np.ones(scores.nnz)
     arrays = scores.indptr.astype(np.int64), scores.indices.astype(np.int32)
 
+    @cache
     def size(shift: float) -> float:
         return matching_size(*arrays, scores.data + shift, scores.shape[1], messages)
 
-    most = size(_LARGEST_SHIFT)
-    target = min(overlap * smaller, _MOST_LINKED * most)
-    if target <= size(-_LARGEST_SHIFT):
-        return -_LARGEST_SHIFT
-    return brentq(lambda shift: size(shift) - target, -_LARGEST_SHIFT, _LARGEST_SHIFT, xtol=0.01)
+    # Messages settle slowly at extreme shifts, so the search works outward from none.
+    target, low, high = overlap * smaller, 0.0, 0.0
+    while _MOST_LINKED * size(high) < target and high < _LARGEST_SHIFT:
+        low, high = high, min(3 * high + 2, _LARGEST_SHIFT)
+    target = min(target, _MOST_LINKED * size(high))
+    while size(low) > target:
+        if low == -_LARGEST_SHIFT:
+            return low
+        low, high = max(low / 2 - 1 if low > 0 else 3 * low - 2, -_LARGEST_SHIFT), low
+    return brentq(lambda shift: size(shift) - target, low, high, xtol=0.01)
 
 
 def relink(

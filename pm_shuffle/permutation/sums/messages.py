@@ -10,7 +10,8 @@ import numpy as np
 
 from pm_shuffle.backend.jit import jit
 
-_TINY, _FLOOR = 1e-200, 1e-13
+_TINY = 1e-200
+_REST, _TOP = range(2)
 
 
 @jit
@@ -46,22 +47,21 @@ def propagate(
     `none` weighs a row without a column, and `free` a column without a row.
     """
     messages, linked = np.empty(len(weights)), np.zeros(len(none))
-    top_share = np.zeros(len(none))
+    top_share, wanted = np.zeros(len(none)), np.empty((width, 2))
     for _ in range(rounds):
         # A column's largest bid is kept apart, since subtracting it would leave rounding error.
-        rest, top, holder = np.full(width, free), np.zeros(width), np.full(width, -1)
+        wanted[:, _REST], wanted[:, _TOP] = free, 0.0
         for t in range(len(bids)):
-            column = columns[t]
-            rest[column] += min(bids[t], top[column])
-            if bids[t] > top[column]:
-                top[column], holder[column] = bids[t], t
+            column = np.uint32(columns[t])
+            wanted[column, _REST] += min(bids[t], wanted[column, _TOP])
+            wanted[column, _TOP] = max(bids[t], wanted[column, _TOP])
+        for t in range(len(bids)):
+            column = np.uint32(columns[t])
+            messages[t] = 1 / max(wanted[column, _REST] + (wanted[column, _TOP] - bids[t]), _TINY)
         change = 0.0
         for row in range(len(none)):
             others, best, place = none[row], 0.0, -1
             for t in range(indptr[row], indptr[row + 1]):
-                column = columns[t]
-                rivals = rest[column] + (0.0 if holder[column] == t else top[column] - bids[t])
-                messages[t] = 1 / max(rivals, _TINY)
                 term = weights[t] * messages[t]
                 others += min(term, best)
                 if term > best:

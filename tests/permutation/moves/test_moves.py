@@ -5,15 +5,17 @@ import numba
 import numpy as np
 import pytest
 from numpy.random import default_rng
+from scipy import sparse
 
 import pm_shuffle as pms
 from pm_shuffle.permutation.core.kernels import inline
 from pm_shuffle.permutation.core.likelihood import FLAT, SIGNATURE, Likelihood
-from pm_shuffle.permutation.moves import cycle, loop, sweep
+from pm_shuffle.permutation.moves import cycle, loop, looping, sweep
 from pm_shuffle.permutation.moves.batch import BATCH
 from pm_shuffle.permutation.moves.exchange import exchange
+from pm_shuffle.permutation.moves.forward import prior_chain
 from pm_shuffle.permutation.moves.sweep import Sweeper
-from pm_shuffle.permutation.structures import Hamming
+from pm_shuffle.permutation.structures import Hamming, from_table
 from tests.permutation.reference import FALSE_ALARM, invariance_p_value, log_weights
 from tests.permutation.small_priors import PRIORS, pairings_of
 
@@ -90,6 +92,28 @@ def test_default_moves_reach_every_likely_pairing(name):
 )
 def test_weights_too_extreme_for_plain_sums_keep_the_posterior(name, moves, bonus):
     assert invariance_p_value(*set_up(name, moves, bonus=bonus)) > FALSE_ALARM
+
+
+@pytest.mark.parametrize("name", ["hard table", "no swap connects"])
+def test_loops_without_a_cap_keep_the_posterior(name, monkeypatch):
+    monkeypatch.setattr(looping, "_TANGLE", 0)
+    monkeypatch.setattr(looping, "_LEAST_PAIRS", 0)
+    assert invariance_p_value(*set_up(name, ["loops"])) > FALSE_ALARM
+
+
+def test_a_draw_from_a_large_tangle_of_candidates_forgets_its_start():
+    """A start of the best pairs and one of the worst must end with the same mean score."""
+    n, rng = 100_000, default_rng(0)
+    best, worst, *others = (rng.permutation(n).astype(np.int32) for _ in range(4))
+    values = rng.normal([2, -1, 0, 0], 1, (n, 4)).ravel()
+    places = np.arange(4 * n) // 4, np.column_stack([best, worst, *others]).ravel()
+    table = sparse.csr_array((values, places), (n, n))
+    scores = from_table(table, -np.inf).scores
+    one, other = (
+        table[np.arange(n), prior_chain(scores, start, np.ones(1), rng, 1)[0]]
+        for start in (best, worst)
+    )
+    assert abs(one.mean() - other.mean()) < 4 * (one - other).std() / np.sqrt(n)
 
 
 @pytest.mark.parametrize("choices", [3, 5])
