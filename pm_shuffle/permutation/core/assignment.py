@@ -56,6 +56,28 @@ def _solve(gains: sparse.csr_array, without: float, budget: float = np.inf) -> n
 
 
 @jit
+def _favourites(
+    indptr: np.ndarray, columns: np.ndarray, gains: np.ndarray, width: int, without: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each column to the keenest row that likes it best. Return also holders and gains."""
+    n = len(indptr) - 1
+    pairing, holder = np.full(n, -1, np.int32), np.full(width, -1, np.int32)
+    profit = np.zeros(n)
+    for row in range(n):
+        gain, column = without, -1
+        for t in range(indptr[row], indptr[row + 1]):
+            if gains[t] > gain:
+                gain, column = gains[t], columns[t]
+        rival = holder[column]
+        if column < 0 or (rival >= 0 and profit[rival] >= gain):
+            continue
+        if rival >= 0:
+            pairing[rival], profit[rival] = -1, 0.0
+        pairing[row], holder[column], profit[row] = column, row, gain
+    return pairing, holder, profit
+
+
+@jit
 def _augment(
     indptr: np.ndarray,
     columns: np.ndarray,
@@ -69,12 +91,11 @@ def _augment(
     Each row holds the column that gains it most net of the prices, or else gains `without`.
     A row's search ends before it has looked at more than `budget` entries of other rows.
     """
-    n = len(indptr) - 1
-    pairing, profit = np.full(n, -1, np.int32), np.zeros(n)
-    holder, price = np.full(width, -1, np.int32), np.zeros(width)
+    pairing, holder, profit = _favourites(indptr, columns, gains, width, without)
+    price = np.zeros(width)
     distance, parent = np.full(width, np.inf), np.empty(width, np.int32)
     settled, touched = np.zeros(width, np.bool_), np.empty(width, np.int32)
-    for start in range(n):
+    for start in np.flatnonzero(pairing < 0):
         heap, count = [(0.0, 0)][:0], 0
         row, base, work = start, 0.0, 0
         best, last_row, last_column = np.inf, start, -1
@@ -82,6 +103,8 @@ def _augment(
             if base + profit[row] - without < best:
                 best, last_row, last_column = base + profit[row] - without, row, -1
             for t in range(indptr[row], indptr[row + 1]):
+                if base + profit[row] - gains[t] >= best:  # no price is negative
+                    continue
                 column = int(columns[t]) + 0  # Numba widens the sum, to match the heap
                 through = base + profit[row] + price[column] - gains[t]
                 if through >= best:

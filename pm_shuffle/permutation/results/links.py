@@ -79,4 +79,7 @@ def best_of(draws: PairingDraws, counts: sparse.csr_array, used: int) -> np.ndar
         return np.where(pairing < 0, draws.unmatched, pairing)
     if not draws.blockwise:  # a pair that was never drawn may be forbidden
         return assignment.best_complete(counts)
-    return assignment.complete(assignment.best_partial(counts), *assignment.components(counts))
+    pairing = assignment.best_partial(counts)
+    if pairing.min() >= 0:
+        return pairing
+    return assignment.complete(pairing, *assignment.components(counts))

@@ -107,7 +107,7 @@ class PairingDraws:
     def batches(self) -> Iterator[np.ndarray]:
         """All draws, a few at a time. Those given so far are always spread over the whole trace."""
         order = np.argsort(np.arange(len(self)) * 0.6180339887498949 % 1)
-        size = max(1, 2**23 // self.n)
+        size = max(1, 2**24 // self.n)
         return (self.take(order[k : k + size]) for k in range(0, len(self), size))
 
     def astray(self, pairings: np.ndarray) -> np.ndarray:
