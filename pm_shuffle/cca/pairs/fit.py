@@ -15,7 +15,12 @@ from pm_shuffle.cca.families.penalties import Expansion
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.model import PairModel
-from pm_shuffle.cca.pairs.precision import DiagonalPrecision, StructuredPrecision, Weights
+from pm_shuffle.cca.pairs.precision import (
+    DiagonalPrecision,
+    StructuredPrecision,
+    Weights,
+    joint_precision,
+)
 from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 
 # Returns a loss and a function that gives its gradient and curvature, which cost more.
@@ -29,6 +34,7 @@ _NEAR = 0.1
 _BOUNDARY = 0.985
 # Reweighting ends when no estimate moves this far.
 _REWEIGHTED = 1e-4
+_FEW_ROWS = 50
 
 
 class Minimum(NamedTuple):
@@ -193,13 +199,21 @@ def fit_graph(statistics: PairStatistics, graph: ItemGraph) -> PairFit:
     return least_squares(PairModel(statistics, graph), precision, start)
 
 
-def normal_theory(fit: PairFit) -> PairFit:
-    """Turn a fit with Gaussian edges into maximum likelihood's, if every item is continuous.
+def toward_likelihood(fit: PairFit) -> PairFit:
+    """Turn a fit with Gaussian edges into maximum likelihood's, where that is the better one.
 
-    That is least squares with the weights of normal variables that have the fit's own correlations.
+    If every item is continuous, the weights are those of normal variables with the fit's own
+    correlations. If blanks leave few rows to a pair, they are those of whole rows: diagonal ones
+    would then inflate the factors' correlations.
     """
     model, statistics, tables = fit.model, fit.model.statistics, fit.model.tables
-    if not tables.rows.encoding.is_continuous.all() or isinstance(statistics, JointStatistics):
+    if isinstance(statistics, JointStatistics):
+        together = (tables.observed or tables).together
+        if np.median(together[together > 0]) >= _FEW_ROWS:
+            return fit
+        precision = joint_precision(statistics, model.pattern.correlations(fit.vector))
+        return least_squares(model, precision, fit.vector, 1e-7)
+    if not tables.rows.encoding.is_continuous.all():
         return fit
     vector = fit.vector
     for index in range(_MAX_STEPS):

@@ -16,7 +16,7 @@ from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.laws import pair_grids as layer
 from pm_shuffle.cca.laws.pair_grids import SMALLEST_CELL, corners, edge_links, make_links, pair_cdfs
 from pm_shuffle.cca.laws.parameters import Parameters
-from pm_shuffle.cca.pairs.fit import fit_graph, normal_theory
+from pm_shuffle.cca.pairs.fit import fit_graph, toward_likelihood
 from pm_shuffle.cca.pairs.implied import (
     product_matrix,
     pull_back_products,
@@ -46,7 +46,7 @@ def calibrated_arrays(statistics: PairStatistics, graph: ItemGraph) -> tuple[np.
     """
     fit = fit_graph(statistics, graph.with_family(GAUSSIAN))
     if not (graph.edges and graph.edge_family.is_copula):
-        fit = normal_theory(fit)
+        fit = toward_likelihood(fit)
     fit.warn_unless_converged()
     pattern, edges = fit.model.pattern, fit.model.edge_pairs
     jacobian = pattern.jacobian(fit.vector)[: pattern.n_pairs]

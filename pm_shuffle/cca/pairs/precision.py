@@ -104,7 +104,7 @@ class StructuredPrecision(Weights):
         return StructuredPrecision(self._tables, self._corr, _unknown_at(self._variance, pairs))
 
 
-class MatrixPrecision:
+class MatrixPrecision(Weights):
     """Weights that are at hand as a matrix among the testable pairs."""
 
     def __init__(self, matrix: np.ndarray, testable: np.ndarray) -> None:
@@ -120,6 +120,13 @@ class MatrixPrecision:
     def block(self, pairs: np.ndarray) -> np.ndarray:
         """Return the entries among some pairs."""
         return self._matrix[np.ix_(self._place[pairs], self._place[pairs])]
+
+    def without(self, pairs: np.ndarray) -> "MatrixPrecision":
+        """Return the weights when some pairs have no say."""
+        matrix, own = self._matrix[:-1, :-1], np.setdiff1d(self._place[pairs], -1)
+        matrix = matrix - matrix[:, own] @ np.linalg.solve(matrix[np.ix_(own, own)], matrix[own])
+        matrix[own] = matrix[:, own] = 0
+        return MatrixPrecision(matrix, self._place >= 0)
 
 
 Precision = DiagonalPrecision | StructuredPrecision | MatrixPrecision

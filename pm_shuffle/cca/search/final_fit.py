@@ -10,7 +10,7 @@ from pm_shuffle.cca.families.residuals import residual_correlation
 from pm_shuffle.cca.laws.elimination import GraphTooWideError, elimination_order
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs import indices
-from pm_shuffle.cca.pairs.fit import PairFit, least_squares, normal_theory
+from pm_shuffle.cca.pairs.fit import PairFit, least_squares, toward_likelihood
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import DiagonalPrecision
 from pm_shuffle.cca.search.edge_integrals import EdgeCurves
@@ -67,7 +67,7 @@ def final_fit(
         if family or not (lost.any() or _squares(frank) > _squares(normal) + _AS_WELL + len(lost)):
             fit, unreachable = replace(frank, converged=frank.converged and normal.converged), lost
     tests = indices.tests(normal, max(_squares(fit) - _squares(normal), 0))
-    if fit.vector is normal.vector and (refit := normal_theory(normal)) is not normal:
+    if fit.vector is normal.vector and (refit := toward_likelihood(normal)) is not normal:
         normal, fit = refit, replace(refit, model=fit.model)
     source = fit if outcome.pairs else normal
     errors, of_loadings = _with_doubt(source, outcome)

@@ -16,7 +16,7 @@ from pm_shuffle.cca.pairs.blanks import estimate
 from pm_shuffle.cca.pairs.blanks.row_scores import row_scores
 from pm_shuffle.cca.pairs.fit import fit_graph
 from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, calibrated_loglik
-from pm_shuffle.cca.pairs.precision import joint_precision
+from pm_shuffle.cca.pairs.precision import MatrixPrecision, joint_precision
 from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 
 CUTS = np.array([-0.7, 0.0, 0.6])
@@ -248,3 +248,12 @@ def test_a_fit_from_pairs_of_very_few_rows_is_saved(tmp_path):
     fit = learn_structure(answers, GRAPH.factors, max_edges=0)
     fit.save(tmp_path / "fit.json")
     pd.testing.assert_frame_equal(type(fit).load(tmp_path / "fit.json").pairs, fit.pairs)
+
+
+def test_whole_rows_weights_can_leave_pairs_out():
+    covariance = np.cov(np.random.default_rng(0).normal(size=(4, 10)))
+    testable, kept = np.array([True, False, True, True, True]), [0, 2, 3]
+    weights = MatrixPrecision(np.linalg.inv(covariance), testable).without(np.array([1, 2]))
+    expected = np.zeros((5, 5))
+    expected[np.ix_([0, 3, 4], [0, 3, 4])] = np.linalg.inv(covariance[np.ix_(kept, kept)])
+    np.testing.assert_allclose(weights.times(np.eye(5)), expected, atol=1e-9)
