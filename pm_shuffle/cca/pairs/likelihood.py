@@ -74,7 +74,10 @@ def _shrunk_root(statistics: PairStatistics, covariance: np.ndarray) -> np.ndarr
     item = np.nonzero(np.isfinite(statistics.thresholds))[0]
     group = np.append(item, -1 - np.arange(len(covariance) - len(item)))
     n_rows = statistics.tables.margins.sum(axis=1).min()
-    shrunk = covariance * np.where(group[:, None] == group, 1, n_rows / (n_rows + len(group) / 4))
+    # A prior on a continuous item's many thresholds would otherwise pull the slopes along.
+    is_tied = ~np.isin(group, np.flatnonzero(statistics.tables.rows.encoding.is_continuous))
+    between = np.outer(is_tied, is_tied) * n_rows / (n_rows + len(group) / 4)
+    shrunk = covariance * np.where(group[:, None] == group, 1, between)
     # A statistic without any data is always zero; any variance serves for it.
     return np.linalg.cholesky(shrunk + np.diag(shrunk.diagonal() == 0))
 

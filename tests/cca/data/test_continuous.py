@@ -16,6 +16,9 @@ from pm_shuffle import (
     fit_structure,
     learn_structure,
 )
+from pm_shuffle.cca.laws.parameters import Parameters
+from pm_shuffle.cca.pairs.likelihood import calibrated_arrays, calibrated_loglik
+from pm_shuffle.cca.pairs.statistics import PairStatistics
 from tests.cca.designs import assert_same_fit
 
 FACTORS = {"f": list("abcd"), "g": list("efgh")}
@@ -61,6 +64,7 @@ def test_continuous_and_ordinal_items_mix(tmp_path):
     pd.testing.assert_frame_equal(loaded.embed(answers), fit.embed(answers))
 
 
+@pytest.mark.slow
 def test_the_models_take_continuous_items(uncompiled):
     answers, graph = as_survey(draw(1000, 7, effect=0.4)), ItemGraph(FACTORS, [("b", "g")])
     fit, model = (each(answers, graph, continuous=MEASURED) for each in (fit_structure, cca_model))
@@ -75,6 +79,22 @@ def test_the_models_take_continuous_items(uncompiled):
     # Three standard errors away, a normal log likelihood has fallen by 4.5 or more.
     moved = fit.dependence + 3 * fit.standard_errors["dependence"]
     assert logp() - logp(dependence=moved) > 3
+
+
+def test_a_prior_on_the_cutpoints_cannot_pull_the_other_parameters():
+    answers, graph = draw(300, 8), ItemGraph(FACTORS, continuous=ITEMS)
+    arrays, fit = (
+        calibrated_arrays(PairStatistics.read(answers, graph), graph),
+        fit_structure(answers, graph),
+    )
+    corr, slope, cutpoints, dependence = (
+        np.array(each, order="C") for each in (fit.corr, fit.slope, fit.cutpoints, fit.dependence)
+    )
+    pulls = [
+        calibrated_loglik(Parameters(corr, slope, scale * cutpoints, dependence), *arrays)[1].corr
+        for scale in (1, 0.9)
+    ]
+    np.testing.assert_allclose(*pulls, atol=1e-6)
 
 
 def test_a_model_that_misfits_gets_the_loadings_of_maximum_likelihood():
