@@ -22,8 +22,9 @@ from pm_shuffle.cca.search.starts import Start
 _COOLING, _CLEARANCE = 0.6, 1.5
 _WARM_ROUNDS, _WARM_SWEEPS = 30, 40
 _CONFINED_ROUNDS, _CONFINED = 3, 0.8
-# The warm-up ends when the dispersion keeps this share, and no loading moves this far.
-_SETTLED_DISPERSION, _SETTLED_LOADING = 0.9, 0.05
+# The warm-up ends when the dispersion keeps this share, and no loading moves this far. But in a
+# long questionnaire some doubtful ones always do, so one in this many items is let off.
+_SETTLED_DISPERSION, _SETTLED_LOADING, _ITEMS_A_MOVER = 0.9, 0.05, 20
 # The sampler holds at most this many effects an item, among this many pairs (or the least).
 _EFFECTS_AN_ITEM, _PAIRS_AN_ITEM, _LEAST_PAIRS = 4, 5, 300
 # It considers the likely cross-loadings, and this many others.
@@ -100,9 +101,10 @@ class Chain:
                 # A strong edge drives its items' loadings toward ±1, where steps are tiny.
                 total = np.sqrt((loadings @ self.last.corr * loadings).sum(axis=1, keepdims=True))
                 self.last = self.last._replace(loadings=loadings / (total / _CONFINED).clip(1))
-            moved = np.abs(self.advance(_WARM_SWEEPS).loadings - loadings).max()
+            moved = np.abs(self.advance(_WARM_SWEEPS).loadings - loadings) > _SETTLED_LOADING
+            still = moved.sum() <= self.errors.is_rough * len(moved) / _ITEMS_A_MOVER
             cooled = self.dispersion > _SETTLED_DISPERSION * dispersion
-            self.settled = index > _CONFINED_ROUNDS and cooled and moved < _SETTLED_LOADING
+            self.settled = index > _CONFINED_ROUNDS and cooled and still
             if self.settled:
                 break
 

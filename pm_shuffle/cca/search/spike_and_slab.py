@@ -233,11 +233,15 @@ def _sweep(
             totals[1, index] += chance * effect
             level = uniforms[sweep, index]
             kind = 0 if level >= chance else _pick(shares, level / chance)
-            if kind != kinds[index]:
-                if kinds[index]:
-                    size = _remove(state, size, slot)
-                if kind and size < len(members):
-                    size = _add(state, size, index, kind)
+            if kind == kinds[index]:
+                continue
+            if not kind:
+                size = _remove(state, size, slot)
+            elif kinds[index]:  # only its prior mean changes
+                moved, kinds[index] = _TIGHTNESS * (MEANS[kind] - MEANS[kinds[index]]), kind
+                _shift(state, covariance[slot, :size].copy(), 0.0, moved)
+            elif size < len(members):
+                size = _add(state, size, index, kind)
 
         # Two pairs can explain the same misfit. Single updates would rarely trade them.
         for move in range(_TRADES if size else 0):
@@ -266,8 +270,9 @@ def _add(state: tuple[np.ndarray, ...], size: int, index: int, kind: int) -> int
     effect = variance * (left_score[index] + _TIGHTNESS * MEANS[kind])
     pull = np.zeros(size + 1)
     for row in range(size):
+        weight, source = precision[index, members[row]], covariance[row]
         for column in range(size):
-            pull[row] -= covariance[row, column] * precision[index, members[column]]
+            pull[column] -= weight * source[column]
         covariance[row, size] = covariance[size, row] = 0.0
     pull[size], members[size], mean[size], covariance[size, size] = 1.0, index, 0.0, 0.0
     kinds[index] = kind
@@ -298,9 +303,9 @@ def _shift(state: tuple[np.ndarray, ...], pull: np.ndarray, variance: float, eff
     reach = np.zeros(len(left_score))
     for row in range(len(pull)):
         mean[row] += pull[row] * effect
-        for column in range(len(pull)):
-            covariance[row, column] += pull[row] * pull[column] * variance
-        weight, source = pull[row], precision[members[row]]
+        weight, source, target = pull[row], precision[members[row]], covariance[row]
+        for column in range(len(pull) if variance else 0):
+            target[column] += weight * pull[column] * variance
         for index in range(len(reach)):
             reach[index] += weight * source[index]
     for index in range(len(reach)):
