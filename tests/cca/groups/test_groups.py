@@ -94,6 +94,17 @@ def test_large_shifts_make_an_edge_only_without_groups():
     assert_true(fit, "bi")
 
 
+def test_two_equal_choices_of_anchors_leave_the_gap_in_doubt():
+    rng, second = np.random.default_rng(7), np.arange(40_000)[:, None] % 2
+    responses = rng.normal(size=second.shape) + rng.normal(size=(len(second), 4))
+    responses += second * [0.4, 0.4, -0.4, -0.4]
+    answers = pd.DataFrame(np.digitize(responses, CUTS), columns=ITEMS[:4]).assign(site=second)
+    fit = fit_structure(answers, {"one": ITEMS[:4]}, group="site")
+    assert (abs(fit.dif - 0.5) < 0.35).all()
+    gap, error = fit.group_means.iloc[1, 0], fit.standard_errors["group_means"].iloc[1, 0]
+    assert abs(gap) + 0.4 < 2 * error < 1.6
+
+
 def test_each_kind_of_effect_is_told_and_measured():
     effects = {("a", "slope"): -0.5, ("d", "shift"): -0.5, ("h", "spread"): 0.5}
     fit = fit_structure(draw(4000, 1, effects)[0], FACTORS, group="site")
