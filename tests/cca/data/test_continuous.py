@@ -32,7 +32,9 @@ def draw(n_rows, seed, edge=(1, 6), effect=0.0):
     rng, residual = np.random.default_rng(seed), np.diag(ROOM)
     residual[edge] = residual[edge[::-1]] = effect * np.sqrt(ROOM[list(edge)].prod())
     covariance = LOADINGS @ CORR @ LOADINGS.T + residual
-    return pd.DataFrame(rng.multivariate_normal(np.zeros(8), covariance, n_rows), columns=ITEMS)
+    return pd.DataFrame(
+        rng.multivariate_normal(np.zeros(8), covariance, n_rows, method="cholesky"), columns=ITEMS
+    )
 
 
 def as_survey(values):

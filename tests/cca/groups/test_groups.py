@@ -29,10 +29,12 @@ def draw(n_rows=2000, seed=0, effects=SHIFTED, labels="xy", odd="y", edge=0.0, c
         for place, size in effects.items():
             own.loc[place] = size * (label == odd)
         last, residual = label == labels[-1], np.eye(12)
-        latent = rng.multivariate_normal([0, 0], [[1, CORR[last]], [CORR[last], 1]], n_rows)
+        latent = rng.multivariate_normal(
+            [0, 0], [[1, CORR[last]], [CORR[last], 1]], n_rows, method="cholesky"
+        )
         latents.append(MEAN + SD * latent if last else latent)
         residual[2, 10] = residual[10, 2] = edge
-        noise = rng.multivariate_normal(np.zeros(12), residual, n_rows)
+        noise = rng.multivariate_normal(np.zeros(12), residual, n_rows, method="cholesky")
         shift, slope, spread = own.to_numpy().T
         values = (SLOPE + slope) * latents[-1].repeat(6, axis=1) + INTERCEPT + shift
         values += np.exp(spread) * noise

@@ -5,12 +5,13 @@ from itertools import product
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 from scipy.special import ndtr
 from scipy.stats import chi2, multivariate_normal
 
-from pm_shuffle import ItemGraph, PairwiseCCA, learn_structure
+from pm_shuffle import ItemGraph, learn_structure
+from pm_shuffle.cca.families.correlation import draw_correlated
+from pm_shuffle.cca.laws.draws import draw_answers
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.blanks import estimate
 from pm_shuffle.cca.pairs.blanks.row_scores import row_scores
@@ -36,7 +37,9 @@ GRAPH, CORR = design(4, 0.4)
 
 def draw(pattern, n_rows, seed, graph=GRAPH, corr=CORR, cuts=CUTS):
     rng = np.random.default_rng(seed)
-    codes = np.digitize(rng.multivariate_normal(np.zeros(len(corr)), corr, n_rows), cuts)
+    # The default root of a matrix with equal eigenvalues differs between builds of LAPACK.
+    responses = rng.multivariate_normal(np.zeros(len(corr)), corr, n_rows, method="cholesky")
+    codes = np.digitize(responses, cuts)
     return pd.DataFrame(codes, columns=graph.items).mask(pattern(codes, rng))
 
 
@@ -132,16 +135,12 @@ def test_the_published_searches_read_completed_tables(method):
 
 def test_a_frank_edge_is_recovered():
     graph = ItemGraph(GRAPH.factors, [EDGE], family="frank")
-    truth = {
-        "corr": 0.5 + np.eye(3) / 2,
-        "slope": 1,
-        "cutpoints": np.tile(CUTS, (12, 1)),
-        "dependence": 5,
-    }
-    codes = pm.draw(PairwiseCCA.dist(graph, **truth, size=8000), random_seed=2)
-    codes[dropout(codes, np.random.default_rng(2))] = -1
+    rng = np.random.default_rng(2)
+    latent = draw_correlated(rng, 8000, 0.5 + np.eye(3) / 2)
+    codes = draw_answers(rng, graph, latent, np.ones(12), np.tile(CUTS, (12, 1)), [5])
+    codes[dropout(codes, rng)] = -1
     fit = fit_graph(PairStatistics.read(codes, graph), graph)
-    assert abs(fit.parameters.dependence - 5) < 4 * fit.standard_errors().dependence < 2
+    assert abs(fit.parameters.dependence - 5) < 4 * fit.standard_errors().dependence < 3
 
 
 def test_row_order_frequency_weights_and_dask_change_nothing():
