@@ -40,7 +40,7 @@ fit.dif_effects.round(2)
 
 # %% [markdown]
 # A positive `shift` means that women give higher answers than men who stand equally on the
-# factors. The clearest are N5, "Panic easily", and E1, "Don't talk a lot".
+# factors. Two clear ones are N5, "Panic easily", and E1, "Don't talk a lot".
 #
 # ## What that does to a gap
 #
@@ -55,9 +55,9 @@ gaps.assign(of_sums=(women.mean() - men.mean()) / men.std()).round(2)
 
 # %% [markdown]
 # Women stand higher on agreeableness (A) either way. On neuroticism (N) their sums are higher, but
-# the fit puts that down to the items: the gap differs from one N item to the next, and other items
-# that load on N show none. Where most of a factor's items are flagged, as here, its gap rests on
-# little, and the content of the items should decide.
+# the fit puts that down to the items, since the gap differs from one N item to the next. Where most
+# of a factor's items are flagged, as here, its gap rests on little, and the content of the items
+# should decide.
 #
 # ## Scores
 #
