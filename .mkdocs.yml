@@ -41,7 +41,11 @@ nav:
   - Questionnaires:
       - questionnaires/models.md
       - questionnaires/learning.md
+      - questionnaires/blanks.md
+      - questionnaires/continuous.md
+      - questionnaires/groups.md
       - questionnaires/methods.md
+      - questionnaires/real-answers.md
       - questionnaires/studies.md
   - Tutorials:
       - tutorials/shuffled_wages.md
@@ -50,6 +54,7 @@ nav:
       - tutorials/linked_survival.md
       - tutorials/misfit.md
       - tutorials/questionnaire_workflow.md
+      - tutorials/questionnaire_groups.md
       - tutorials/linked_questionnaire.md
   - performance.md
   - api.md

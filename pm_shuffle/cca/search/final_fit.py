@@ -13,6 +13,7 @@ from pm_shuffle.cca.pairs import indices
 from pm_shuffle.cca.pairs.fit import PairFit, least_squares, toward_likelihood
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import DiagonalPrecision
+from pm_shuffle.cca.search.doubt import errors_with_doubt
 from pm_shuffle.cca.search.edge_integrals import EdgeCurves
 from pm_shuffle.cca.search.orientation import edge_orientation
 from pm_shuffle.cca.search.pooling import PooledModel
@@ -70,7 +71,7 @@ def final_fit(
     if fit.vector is normal.vector and (refit := toward_likelihood(normal)) is not normal:
         normal, fit = refit, replace(refit, model=fit.model)
     source = fit if outcome.pairs else normal
-    errors, of_loadings = _with_doubt(source, outcome)
+    errors, of_loadings = errors_with_doubt(source, outcome)
     errors.dependence[unreachable] = np.nan
     return FinalFit(fit, normal, errors, of_loadings, unreachable, tests)
 
@@ -185,34 +186,3 @@ def _falls_short(
     error = normal.standard_errors().dependence * model.residual_scale(vector)[model.edge_pairs]
     gap /= np.maximum(error / np.sqrt(model.statistics.variance[model.edge_pairs]), 1)
     return np.where(side, side * gap, np.abs(gap)) > _OUT_OF_REACH
-
-
-def _with_doubt(fit: PairFit, outcome: Outcome) -> tuple[Parameters, np.ndarray]:
-    """Return the parameters' and the loadings' errors, with their distance from any rivals'."""
-    errors, pattern = fit.standard_errors(), fit.model.pattern
-    of_loadings = np.sqrt(fit.covariance.diagonal()[: len(pattern.item)])
-    if outcome.rivals is None:
-        return errors, of_loadings
-    (draws, weights), n_items = outcome.rivals, pattern.shape[0]
-    loadings, corr = draws[:, :n_items], draws[:, n_items:]
-    share = (loadings @ corr * loadings).sum(axis=2) - pattern.communalities(fit.vector)
-    sign = np.copysign(1, (loadings * pattern.matrices(fit.vector)[0]).sum(axis=1, keepdims=True))
-    loading = (loadings * sign)[:, pattern.item, pattern.factor] - fit.vector[: len(pattern.item)]
-
-    def added(error: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        return np.sqrt(error**2 + np.average(gaps**2, axis=0, weights=weights))
-
-    # The stretch from loadings to slopes, to first order: a draw may lie beyond the boundary.
-    stretch, (_, slope, cutpoints, _) = (
-        (1 - pattern.communalities(fit.vector)) ** -0.5,
-        fit.parameters,
-    )
-    growth = share * stretch**2 / 2
-    return Parameters(
-        added(errors.corr, corr * sign * sign.mT - fit.parameters.corr) * (errors.corr > 0),
-        added(errors.slope, loading * stretch[pattern.item] + slope * growth[:, pattern.item]),
-        added(
-            errors.cutpoints, np.where(np.isfinite(cutpoints), cutpoints, 0) * growth[:, :, None]
-        ),
-        errors.dependence,
-    ), added(of_loadings, loading)

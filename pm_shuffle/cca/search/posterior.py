@@ -10,11 +10,11 @@ import numpy as np
 from pm_shuffle.cca.pairs.identification import identified_run
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import DiagonalPrecision
-from pm_shuffle.cca.search import starts, wording
-from pm_shuffle.cca.search.background import sampling_errors, with_background
-from pm_shuffle.cca.search.chain import Chain, Round
+from pm_shuffle.cca.search.chains import starts, wording
+from pm_shuffle.cca.search.chains.background import sampling_errors, with_background
+from pm_shuffle.cca.search.chains.chain import Chain, Round
+from pm_shuffle.cca.search.chains.runs import Run, Runs, mean_round
 from pm_shuffle.cca.search.problem import Outcome, Problem
-from pm_shuffle.cca.search.runs import Run, Runs, mean_round
 
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 120
 # Two chains serve if the model fits and they agree, and a few if it fits. Otherwise a mode may be

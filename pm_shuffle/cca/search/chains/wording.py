@@ -11,9 +11,9 @@ from scipy.linalg import block_diag
 
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import least_squares
+from pm_shuffle.cca.search.chains.starts import Start, given
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem
-from pm_shuffle.cca.search.starts import Start, given
 
 # An item with a smaller loading has no keying.
 _KEYED = 0.2

@@ -12,12 +12,18 @@ import numpy as np
 
 from pm_shuffle.cca.item_graph import ItemGraph
 from pm_shuffle.cca.pairs.fit import check_finite
-from pm_shuffle.cca.search.background import Errors
-from pm_shuffle.cca.search.linearised import Linearised
+from pm_shuffle.cca.search.chains.background import Errors
+from pm_shuffle.cca.search.chains.linearised import Linearised
+from pm_shuffle.cca.search.chains.starts import Start
 from pm_shuffle.cca.search.pooling import PooledModel
 from pm_shuffle.cca.search.problem import Problem, directions
-from pm_shuffle.cca.search.spike_and_slab import SPREAD, Groups, lone_probabilities, sample_effects
-from pm_shuffle.cca.search.starts import Start
+from pm_shuffle.cca.search.spike_and_slab import (
+    SPREAD,
+    Groups,
+    Summary,
+    lone_probabilities,
+    sample_effects,
+)
 
 _COOLING, _CLEARANCE = 0.6, 1.5
 _WARM_ROUNDS, _WARM_SWEEPS = 30, 40
@@ -111,64 +117,75 @@ class Chain:
     def advance(self, n_sweeps: int, dispersion: float | None = None) -> Round:
         """Run one round, at a dispersion that is learned unless it is given."""
         places = self._loading_candidates()
-        model, (first, second) = self.model, self.model.tables.pairs
-        vector = np.append(
-            model.pattern.vector(self.last.loadings, self.last.corr), self.dependence
-        )
-        vector = model.within_bounds(vector)  # a small cross-loading may just have left
-        crossed = np.isin(
-            np.arange(len(vector)), self.problem.n_required + np.arange(places.shape[1])
-        )
-        by_item, by_factor = directions(self.graph, self.last.loadings, self.last.corr)
-        is_wording = places[1] == len(self.problem.graph.factors)
-        of_loadings = np.where(is_wording, 1, by_item[places[0]] * by_factor[places[1]])
-        turn = of_loadings, by_item[first] * by_item[second]
-        scale = model.residual_scale(vector)
-        shift = scale * self.last.effect
+        model, n_crossed = self.model, places.shape[1]
+        vector = model.pattern.vector(self.last.loadings, self.last.corr)
+        # A small cross-loading may just have left, and taken its item out of bounds.
+        vector = model.within_bounds(np.append(vector, self.dependence))
+        crossed = np.isin(range(len(vector)), self.problem.n_required + np.arange(n_crossed))
         # At first this anneals the search. In the end it is no more than a background explains.
         cooled = max(self.errors.allowance, _COOLING * self.dispersion)
         self.dispersion = dispersion or max(1.0, min(self.excess(), cooled))
-        linear = Linearised(
-            model, vector, crossed, self.errors.precision, scale, 1 / self.dispersion
-        )
-        diagonal, left_score = linear.lone_pairs(shift)
+        scale, heat = model.residual_scale(vector), 1 / self.dispersion
+        linear = Linearised(model, vector, crossed, self.errors.precision, scale, heat)
+        diagonal, left_score = linear.lone_pairs(scale * self.last.effect)
         pairs = self._pair_candidates(diagonal, left_score)
+        of_loadings, of_pairs = self._signs(places)
+        run = self._sample(linear, places, pairs, np.append(of_loadings, of_pairs[pairs]), n_sweeps)
 
-        (precision, score), sign = linear.effects(pairs), np.append(turn[0], turn[1][pairs])
+        vectors = check_finite(linear.vectors(pairs, np.vstack([run.effect, run.draws])))
+        step = vectors[0] - vector
+        while model.penalty(vector + _CLEARANCE * step) is None:
+            step /= 2
+        vector = vector + step
+
+        self.loading_kinds, self.pair_kinds = self._spread(run.kinds, places, pairs)
+        probability = lone_probabilities(diagonal, left_score * of_pairs, run.odds[_EDGES])
+        probability *= self.problem.open_pairs
+        probability[pairs] = run.probability[n_crossed:]
+        self.last = Round(
+            *model.pattern.matrices(vector),
+            self._spread(run.probability, places, pairs)[0],
+            self._spread(run.effect, places, pairs)[1] * scale / model.residual_scale(vector),
+            probability,
+            linear.log_mass + run.log_mass,
+            np.array([np.vstack(model.pattern.matrices(each)) for each in vectors[1:]]),
+        )
+        covariance = np.zeros((len(vector),) * 2)
+        covariance[np.ix_(~crossed, ~crossed)] = linear.covariance
+        self.model, self.dependence = model.relearn(vector, covariance), vector[model.n_shared :]
+        return self.last
+
+    def _signs(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the sign that the prior takes as positive, for some loadings and all pairs."""
+        by_item, by_factor = directions(self.graph, self.last.loadings, self.last.corr)
+        is_wording = places[1] == len(self.problem.graph.factors)
+        of_loadings = np.where(is_wording, 1, by_item[places[0]] * by_factor[places[1]])
+        return of_loadings, np.outer(by_item, by_item)[self.model.tables.pairs]
+
+    def _sample(
+        self, linear: Linearised, places: np.ndarray, pairs: np.ndarray, sign: np.ndarray, n: int
+    ) -> Summary:
+        """Run ``n`` sweeps over the turned effects, and turn them back."""
+        precision, score = linear.effects(pairs)
         run = sample_effects(
             self.problem.rng,
             precision * np.outer(sign, sign),
             score * sign,
             np.append(self.loading_kinds[*places], self.pair_kinds[pairs]),
             self._groups(places, pairs),
-            n_sweeps=n_sweeps,
-            capacity=min(len(score), _EFFECTS_AN_ITEM * len(by_item)),
+            n_sweeps=n,
+            capacity=min(len(score), _EFFECTS_AN_ITEM * len(self.loading_kinds)),
         )
-        vectors = check_finite(linear.vectors(pairs, sign * np.vstack([run.effect, run.draws])))
-        step, n_crossed = vectors[0] - vector, places.shape[1]
-        while model.penalty(vector + _CLEARANCE * step) is None:
-            step /= 2
-        vector = vector + step
+        return replace(run, effect=sign * run.effect, draws=sign * run.draws)
 
-        def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            of_loadings, of_pairs = (
-                np.zeros(x.shape, values.dtype) for x in (self.loading_kinds, shift)
-            )
-            of_loadings[*places], of_pairs[pairs] = values[:n_crossed], values[n_crossed:]
-            return of_loadings, of_pairs
-
-        self.loading_kinds, self.pair_kinds = spread(run.kinds)
-        probability = lone_probabilities(diagonal, left_score * turn[1], run.odds[_EDGES])
-        probability *= self.problem.open_pairs
-        probability[pairs] = run.probability[n_crossed:]
-        effect = spread(sign * run.effect)[1] * scale / model.residual_scale(vector)
-        draws = np.array([np.vstack(model.pattern.matrices(each)) for each in vectors[1:]])
-        found = spread(run.probability)[0], effect, probability, linear.log_mass + run.log_mass
-        self.last = Round(*model.pattern.matrices(vector), *found, draws)
-        covariance = np.zeros((len(vector),) * 2)
-        covariance[np.ix_(~crossed, ~crossed)] = linear.covariance
-        self.model, self.dependence = model.relearn(vector, covariance), vector[model.n_shared :]
-        return self.last
+    def _spread(
+        self, values: np.ndarray, places: np.ndarray, pairs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Put the sampled effects' values among all loadings, and among all pairs."""
+        of_loadings = np.zeros(self.loading_kinds.shape, values.dtype)
+        of_pairs = np.zeros(len(self.pair_kinds), values.dtype)
+        of_loadings[*places], of_pairs[pairs] = np.split(values, [places.shape[1]])
+        return of_loadings, of_pairs
 
     def _groups(self, places: np.ndarray, pairs: np.ndarray) -> Groups:
         """Edges and cross-loadings are rare, and a wording factor may hold any share of items."""

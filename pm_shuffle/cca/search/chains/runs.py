@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.cca.search.chain import Chain, Round
-from pm_shuffle.cca.search.starts import Start
+from pm_shuffle.cca.search.chains.chain import Chain, Round
+from pm_shuffle.cca.search.chains.starts import Start
 
 # Chains share a mode if no loading differs by more.
 _SAME_MODE = 0.08

@@ -1,0 +1,1 @@
+"""The default search's chains: their starts, their errors, their rounds and their verdict."""
