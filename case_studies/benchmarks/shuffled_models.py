@@ -39,8 +39,15 @@ def prior_and_truth(case, n, rng):
     return hamming, truth
 
 
+def mixture(case, law, margin, y):
+    """The usual approximation: a wrong link's outcome is drawn from the outcomes' margin."""
+    rate = pm.Beta("rate", 1, 4) if "rate" in case else 0.2
+    wrong = pt.log(rate) + pm.logp(margin, y).eval()
+    pm.Potential("y", pt.logaddexp(pt.log1p(-rate) + pm.logp(law, y), wrong))
+
+
 def build(case, n, seed):
-    """The model of a case. Those without a pairing are the peers."""
+    """The model of a case. Those without a pairing are the peers, as in "logistic, mixture"."""
     rng = np.random.default_rng(seed)
     shape = (5, 5) if case == "5 outcomes" else (5,)
     X, beta = rng.normal(size=(n, 5)), rng.normal(size=shape)
@@ -48,20 +55,25 @@ def build(case, n, seed):
     prior, truth = prior_and_truth(case, n, rng)
     mean = (X @ beta)[truth]
     noise = rng.standard_t(4, n) if case == "StudentT" else rng.normal(size=mean.shape)
-    y = mean + noise * (0.1 if case == "noise 0.1" else 1)
+    y = mean + noise * (0.1 if case == "noise 0.1" else np.sqrt(21) if "R² 0.3" in case else 1)
     with pm.Model() as model:
         model.truth, model.covariates = beta, X
         slopes = pm.Normal("beta", 0, 5, shape=shape)
         if "Poisson" in case:
             pm.Poisson("y", pt.exp(X @ slopes)[prior()], observed=rng.poisson(np.exp(mean)))
             return model
+        if "logistic" in case:
+            y = (mean > rng.logistic(size=n)).astype(int)
+            if "mixture" in case:
+                mixture(case, pm.Bernoulli.dist(logit_p=X @ slopes), pm.Bernoulli.dist(y.mean()), y)
+            else:
+                pm.Bernoulli("y", logit_p=(X @ slopes)[prior()], observed=y)
+            return model
         sigma = pm.HalfNormal("sigma", 5)
         if case == "pairing known":
             pm.Normal("y", X[truth] @ slopes, sigma, observed=y)
-        elif case == "mixture":
-            right = np.log(0.8) + pm.logp(pm.Normal.dist(X @ slopes, sigma), y)
-            wrong = np.log(0.2) + pm.logp(pm.Normal.dist(y.mean(), y.std()), y).eval()
-            pm.Potential("y", pt.logaddexp(right, wrong))
+        elif "mixture" in case:
+            mixture(case, pm.Normal.dist(X @ slopes, sigma), pm.Normal.dist(y.mean(), y.std()), y)
         elif case == "24 orders":
             outcomes = y.reshape(-1, 4)[:, list(permutations(range(4)))]
             law = pm.Normal.dist((X @ slopes).reshape((-1, 1, 4)), sigma)

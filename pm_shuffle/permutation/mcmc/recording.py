@@ -12,6 +12,7 @@ from pymc.backends import NDArray
 from pymc.step_methods.compound import flatten_steps
 
 from pm_shuffle.backend.compat import from_groups, groups_of
+from pm_shuffle.permutation.mcmc.standby import standby_nuts
 from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.results.store import PairingStore
 from pm_shuffle.permutation.results.traces import stored_variable
@@ -93,6 +94,8 @@ class Recording:
             options |= {"var_names": None, "trace": self._backend()}
         if self._assigns_step(kwargs.get("step") or []):
             options["permutation"] = {**kwargs.get("permutation", {}), "advice": False}
+            if standby := standby_nuts(self.model, kwargs):
+                options["step"] = options["permutation"]["standby"] = standby
         groups = groups_of(pm.sample(self.draws, model=self.model, **options))
         if self.large and self.draws and not groups.keys() & {"posterior", "warmup_posterior"}:
             raise KeyboardInterrupt("Sampling stopped before tuning ended, so there are no draws.")

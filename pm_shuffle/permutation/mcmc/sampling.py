@@ -27,13 +27,15 @@ _ONE_CHAIN_A_PROCESS = Lock()  # PyTensor's compiler is not safe in threads
 
 
 def sample(draws: int = 1000, *, executor: Any = None, **kwargs: Any) -> Any:
-    """`pm.sample`, with bounded memory and with convergence checks that suit a pairing.
+    """`pm.sample`, faster, with bounded memory and with convergence checks that suit a pairing.
 
-    It takes the same arguments, and gives the same draws for a seed. Where a chain would hold more
-    than 16 million values of a pairing, they go to a temporary file and are read on demand; thin
-    the trace before predicting from it or saving it. Deterministics that large are stored only if
-    `var_names` asks for them. Pairings are always stored. Ctrl-C, or a full disk, keeps the
-    draws so far.
+    It takes the same arguments. Where tuning shows that it serves, a cheaper exact update takes the
+    place of NUTS; passing `step`, `nuts` or `target_accept` keeps NUTS.
+
+    Where a chain would hold more than 16 million values of a pairing, they go to a temporary file
+    and are read on demand; thin the trace before predicting from it or saving it. Deterministics
+    that large are stored only if `var_names` asks for them. Pairings are always stored. Ctrl-C, or
+    a full disk, keeps the draws so far.
 
     Parameters
     ----------

@@ -17,19 +17,21 @@ from pm_shuffle.permutation.core import pair_table
 from pm_shuffle.permutation.graph.ops import pairing_op
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.mcmc.ownership import forget_offers, gradient_sampled, note_offer
-from pm_shuffle.permutation.mcmc.reflection import MOST_PARAMETERS, Reflection
+from pm_shuffle.permutation.mcmc.relaxation import MOST_PARAMETERS, Relaxation
+from pm_shuffle.permutation.mcmc.standby import StandbyNUTS
 from pm_shuffle.permutation.mcmc.watch import DRAWS, Watch
 from pm_shuffle.permutation.model.compiled import compile_model, free_pairings
 from pm_shuffle.permutation.model.conditional import Conditional, Sweep
 from pm_shuffle.permutation.model.objective import Slice
 from pm_shuffle.permutation.model_free.reference import reference_figures
-from pm_shuffle.permutation.moves.sweep import Sweeper
+from pm_shuffle.permutation.moves.sweep import ROUNDS, ROUNDS_ALONE, Sweeper
 from pm_shuffle.permutation.results.traces import data_facts, prior_facts
 from pm_shuffle.permutation.start.stages import check_start, find_start, given_names
 
 _log = logging.getLogger("pymc")
 LARGE = 50_000  # rows, from which stored pairings fill memory
 _CATCH_UP = 50  # draws in which the user's own steps can follow the pairings to their start
+_SERVES = 0.6  # the running acceptance below which NUTS must take over
 _STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
 
 
@@ -37,7 +39,7 @@ _STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
 class _Chain:
     sweepers: dict[str, Sweeper]
     still: dict[str, int]  # the draws since tuning, for each pairing that has yet to move
-    reflection: Reflection | None = None
+    relaxation: Relaxation | None = None
     wait: int = 0  # tuning draws for which the pairings stay put
     watched: int = 0
     total: dict[str, Any] = field(default_factory=dict)  # of the draws watched
@@ -95,6 +97,7 @@ class PermutationStep(BlockedStep):
         blocked: bool = True,
         rng: Any = None,
         advice: bool = True,
+        standby: StandbyNUTS | None = None,
     ) -> None:
         self.model = model = modelcontext(model)
         self.vars = get_value_vars_from_user_vars(
@@ -106,6 +109,7 @@ class PermutationStep(BlockedStep):
         if not self.vars:
             raise ValueError("The model has no permutation or matching to sample.")
         self.moves, self.start, self.blocked = moves, start, blocked
+        self.standby = standby
         self.rng, self.tune = get_random_generator(rng), True
         self.in_sampler = False  # stepped by hand, it leaves the other variables alone
         self.chain: _Chain | None = None
@@ -127,6 +131,7 @@ class PermutationStep(BlockedStep):
             _ = self.compiled.objective  # compiled here, so that each worker need not
             self.figures = reference_figures(model, self.compiled)
         self.stats_dtypes_shapes |= {key: (float, []) for key in self.figures}
+        self.stats_dtypes_shapes |= {"relaxed": (bool, [])} if standby else {}
         self.stats_dtypes = [{key: kind for key, (kind, _) in self.stats_dtypes_shapes.items()}]
         self.first_point = initial_point
         if initial_point is None:  # built by hand, before PyMC assigns the other variables
@@ -168,6 +173,8 @@ class PermutationStep(BlockedStep):
 
     def reset_tuning(self) -> None:
         self.tune, self.chain = True, None
+        if self.standby:
+            self.standby.is_awake = False
 
     def step(self, point: Point) -> tuple[dict[str, np.ndarray], list[dict[str, Any]]]:
         point = self._begin_chain(point) if self.chain is None else dict(point)
@@ -187,8 +194,14 @@ class PermutationStep(BlockedStep):
                 elif self.chain.still[name] == _STILL_DRAWS:
                     _report_if_stuck(conditional, point)
         self.chain.wait -= 1
-        if self.chain.reflection and self.parameters:
-            point = dict(self.chain.reflection(self.parameters, point, self.rng, self.tune))
+        accepted = False
+        if (relaxation := self.chain.relaxation) and self.parameters:
+            moved, accepted = relaxation(self.parameters, point, self.rng, self.tune)
+            point = dict(moved)
+            on_trial = self.standby and relaxation.alone and relaxation.tuned <= self.standby.trial
+            if on_trial and relaxation.acceptance < _SERVES:
+                self._relax(point, alone=False)
+        stats |= {"relaxed": accepted} if self.standby else {}
         if self.watch and self.figures and not self.tune and self.chain.watched < DRAWS:
             self._watch(self.watch, self.chain, point)
         return point, [stats]
@@ -216,19 +229,37 @@ class PermutationStep(BlockedStep):
         self.chain = _Chain(sweepers, dict.fromkeys(sweepers, 0))
         if not (self.start and self.tune and self.in_sampler):
             return dict(point)
-        ours = gradient_sampled(self.model, type(self))
+        ours = self._ours()
         others = {value.name for value in self.compiled.continuous} - ours
-        if self.compiled.continuous and self.compiled.objective:
-            names = ours & (self.compiled.in_data | self.compiled.in_pairing_priors)
-            self.parameters = self.compiled.objective.over(names, point, jacobian=True)
-            if 0 < self.parameters.layout.size <= MOST_PARAMETERS:
-                self.chain.reflection = Reflection()
+        size = sum(point[name].size for name in ours)
+        can_relax = self.standby and self.compiled.objective and size <= MOST_PARAMETERS
+        self._relax(point, alone=bool(can_relax))
         # NUTS may come before an automatic step, but never before one that was built by hand.
         first = self.first_point or {name: point[name] for name in ours}
         given = given_names(self.compiled, {**first, **{name: point[name] for name in sweepers}})
         found = find_start(self.compiled, point, given, sweepers, self.rng, disperse=True)
         self.chain.wait = _CATCH_UP * bool((others - given) & self.compiled.in_data)
         return found | {name: point[name] for name in others}
+
+    def _ours(self) -> set[str]:
+        """The variables that this step may move besides its own."""
+        if self.standby:
+            return {value.name for value in self.standby.vars}
+        return gradient_sampled(self.model, type(self))
+
+    def _relax(self, point: Point, alone: bool) -> None:
+        """From now on, over-relax in place of NUTS, or else beside it."""
+        assert self.chain is not None
+        compiled, names, self.chain.relaxation = self.compiled, self._ours(), None
+        if self.standby:
+            self.standby.is_awake = not alone
+        for sweeper in self.chain.sweepers.values():
+            sweeper.rounds = ROUNDS_ALONE if alone else ROUNDS
+        if compiled.continuous and compiled.objective:
+            names &= names if alone else compiled.in_data | compiled.in_pairing_priors
+            self.parameters = compiled.objective.over(names, point, jacobian=True)
+            if 0 < self.parameters.layout.size <= MOST_PARAMETERS:
+                self.chain.relaxation = Relaxation(alone)
 
 
 def _statistics(conditional: Conditional, sweep: Sweep, before: np.ndarray) -> dict[str, Any]:

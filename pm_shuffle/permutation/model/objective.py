@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.blocking import DictToArrayBijection, RaveledVars
 from pytensor import grad
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -97,21 +96,21 @@ class Layout:
         ends = np.cumsum([0, *(point[name].size for name in names)])
         self.places = {name: slice(ends[k], ends[k + 1]) for k, name in enumerate(names)}
         self.size = int(ends[-1])
-        self.info = DictToArrayBijection.map({name: point[name] for name in names}).point_map_info
+        self.kinds = [(k, x, point[k].shape, point[k].dtype) for k, x in self.places.items()]
 
     def name_of(self, entry: int) -> str:
         return next(name for name, place in self.places.items() if entry < place.stop)
 
     def pack(self, point: Point) -> np.ndarray:
-        return DictToArrayBijection.map({name: point[name] for name in self.places}).data
+        return np.concatenate([np.empty(0), *[point[name] for name in self.places]], axis=None)
 
     def unpack(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        return DictToArrayBijection.rmap(RaveledVars(x, self.info))
+        return {k: x[place].reshape(shape).astype(dtype) for k, place, shape, dtype in self.kinds}
 
     def unpack_all(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {
-            name: rows[:, self.places[name]].reshape(len(rows), *shape).astype(dtype)
-            for name, shape, _, dtype in self.info
+            name: rows[:, place].reshape(len(rows), *shape).astype(dtype)
+            for name, place, shape, dtype in self.kinds
         }
 
 
@@ -129,13 +128,13 @@ class Slice:
 
         arguments = [{**self.defaults, **point} for point in points]
 
+        @np.errstate(all="ignore")
         def function(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient, own = 0.0, np.zeros(len(x)), self.layout.unpack(x)
             for point in arguments:
-                with np.errstate(all="ignore"):
-                    results = self.function(point | own)
-                    value += float(results[0])
-                    gradient += np.concatenate([x[:0], *[results[k].ravel() for k in self.outputs]])
+                results = self.function(point | own)
+                value += float(results[0])
+                gradient += np.concatenate([x[:0], *[results[k] for k in self.outputs]], axis=None)
             if not (math.isfinite(value) and np.isfinite(gradient).all()):
                 return -np.inf, np.full(len(x), np.nan)
             return value / len(points), gradient / len(points)

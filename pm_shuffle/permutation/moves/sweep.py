@@ -27,6 +27,7 @@ MOVES = (
 )
 _LEAST_PROPOSALS = 200  # fewer would cost less than the call
 _MOST_ORDERS = 8
+ROUNDS, ROUNDS_ALONE = 3, 2  # of a Hamming prior's moves, between draws of NUTS or cheaper ones
 
 
 def is_hamming(scores: Scores) -> bool:
@@ -73,7 +74,7 @@ class Sweeper:
         # Beside windows, loops only free those that extreme scores hold still.
         light = moves is None and is_narrow_band(scores)
         self.looper = Looper(scores, self.rows, self.repeats, light)
-        self.plan = list(self._default_moves() if moves is None else moves)
+        self.moves, self.rounds = moves, ROUNDS
 
         self.scratch = np.empty((2, self.n), np.int32)
         self.batch, self.line = new_batch(), neighbours.new_line(self.n)
@@ -83,6 +84,10 @@ class Sweeper:
         self.reach, self.swap_acceptance = float(min(sizes.max(), 64)), 0.5
         self.tuned, self.next_refresh = 0, 0
 
+    @property
+    def plan(self) -> Sequence[str]:
+        return self._default_moves() if self.moves is None else self.moves
+
     def _default_moves(self) -> list[str]:
         scores, moves = self.scores, []
         if len(self.small):
@@ -90,8 +95,7 @@ class Sweeper:
         if len(self.rows) == 0:
             return moves
         if is_hamming(scores):
-            # Further rounds are cheaper than the share of a NUTS draw that they save.
-            moves += ["cycles", "neighbours"] * 3
+            moves += ["cycles", "neighbours"] * self.rounds
         elif is_blockwise(scores):
             moves.append("neighbours")
         elif is_narrow_band(scores):

@@ -15,9 +15,10 @@ import pm_shuffle as pms
 from pm_shuffle.backend.compat import from_groups, groups_of
 from pm_shuffle.permutation.mcmc import recording
 from pm_shuffle.permutation.results import store
-from tests.permutation.models import QUIET
+from tests.permutation.models import QUIET, line_model, shuffled_line
 
-SAME = QUIET | {"tune": 300, "chains": 2, "random_seed": 1}
+RELAXED = QUIET | {"tune": 300, "chains": 2, "random_seed": 1}
+SAME = RELAXED | {"target_accept": 0.8}  # which keeps NUTS, and so the draws of pm.sample
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def test_the_pairing_is_kept_whatever_var_names_says(line):
 def test_a_model_of_pairings_alone_and_a_large_deterministic(on_disk, caplog):
     with pm.Model():
         pm.Deterministic("double", 2 * pms.HammingPermutation("perm", 200, mismatch_rate=0.2))
-        found = pms.sample(20, **SAME)
+        found = pms.sample(20, **RELAXED)
     assert found["posterior"]["perm"].shape == (2, 20, 200)
     assert list(found["posterior"]) == ["perm"]
     assert "['double']" in caplog.text
@@ -74,11 +75,14 @@ def test_an_interrupt_keeps_the_draws_so_far(line, on_disk):
 
 
 @pytest.mark.slow
-def test_an_executor_gives_the_same_draws(line, on_disk):
+def test_an_executor_and_several_cores_give_the_same_draws(on_disk):
+    sample = partial(pms.sample, 30, model=line_model(*shuffled_line(2000)[:2]), **RELAXED)
+    local = {"trace": sample()}
     with ThreadPoolExecutor(2) as executor:
-        found = pms.sample(30, model=line["model"], executor=executor, **SAME)
+        found = sample(executor=executor)
     assert found["posterior"].sizes["chain"] == 2
-    assert_same_draws(found, line)
+    assert_same_draws(found, local)
+    assert_same_draws(sample(cores=2), local)
 
 
 def test_an_executor_has_the_chains_of_a_local_run(line, tmp_path):

@@ -23,13 +23,16 @@ def z_score(draws, truth):
     return (draws.mean() - truth) / float(az.mcse(data)["x"])
 
 
-def test_the_whole_chain_matches_enumeration():
+@pytest.mark.parametrize("sample", [pm.sample, pms.sample], ids=["NUTS", "relaxed"])
+def test_the_whole_chain_matches_enumeration(sample):
     """The slope is integrated in closed form, and gamma on a grid."""
     x, y = np.array([-1.2, -0.3, 0.2, 0.9, 1.5]), np.array([1.1, -0.5, 0.4, 1.3, -1.4])
     with pm.Model():
         perm = pms.HammingPermutation("perm", 5, gamma=pm.Normal("gamma", 1, 1))
         pm.Normal("y", (pm.Normal("slope", 0.5, 1) * x)[perm], 0.7, observed=y)
-        posterior = pm.sample(4000, tune=300, chains=2, random_seed=1, **QUIET)["posterior"]
+        trace = sample(4000, tune=300, chains=2, random_seed=1, **QUIET)
+    assert trace["sample_stats"]["n_steps"].isnull().any() == (sample is pms.sample)
+    posterior = trace["posterior"]
     pairings, grid = all_pairings(5), np.linspace(-5, 7, 601)
     precision, pull = 1 + x @ x / 0.49, 0.5 + x[pairings] @ y / 0.49
     logs = special.log_softmax(np.outer(grid, (pairings == range(5)).sum(axis=1)), axis=1)
@@ -37,6 +40,8 @@ def test_the_whole_chain_matches_enumeration():
     by_pairing, drawn = law.sum(axis=0), posterior["perm"].values
     scores = [
         z_score(posterior["slope"].values, by_pairing @ pull / precision),
+        z_score(posterior["slope"].values ** 2, by_pairing @ (pull**2 / precision + 1) / precision),
+        z_score(posterior["gamma"].values ** 2, law.sum(axis=1) @ grid**2),
         z_score(posterior["gamma"].values, law.sum(axis=1) @ grid),
         *(
             z_score(drawn[..., i] == j, by_pairing @ (pairings[:, i] == j))

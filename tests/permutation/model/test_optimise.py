@@ -1,17 +1,13 @@
-"""The optimiser, the whitening and the reflection, on functions whose answers are known."""
+"""The optimiser and the whitening, on functions whose answers are known."""
 
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import optimize, special, stats
+from scipy import optimize
 
-from pm_shuffle.permutation.mcmc.reflection import Reflection
 from pm_shuffle.permutation.model import optimise
-from pm_shuffle.permutation.model.objective import Layout
-from tests.permutation.reference import FALSE_ALARM
 
 _rng = np.random.default_rng(0)
 Z = np.column_stack([np.ones(200), _rng.normal(size=(200, 2))])
@@ -66,35 +62,3 @@ def test_the_optimiser_follows_a_curved_valley_and_backs_out_of_overflow():
 
     found = optimise.maximise(valley, np.array([-1.2, 1.0]), 10 * np.eye(2), 500, 1e-14)
     np.testing.assert_allclose(found, 1, atol=1e-4)
-
-
-@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-9, 0), (1e12, 1e8)])
-def test_the_reflection_keeps_a_skewed_law_and_turns_draws_round(unit, origin):
-    """Two log-gamma variables, seen through a change of units that nearly merges them."""
-    mix, rng = np.array([[1, origin * unit], [0, unit]]), np.random.default_rng(1)
-
-    def at(point):
-        @np.errstate(all="ignore")
-        def function(x):
-            z = mix @ x
-            return (point["shape"] * z - np.exp(z)).sum(), (point["shape"] - np.exp(z)) @ mix
-
-        return function
-
-    def draw():
-        shape = rng.uniform(8, 16, 2)  # stands for the pairing
-        z = np.log(rng.gamma(shape))
-        return {"shape": shape, "x": np.array([z[0] - origin * z[1], z[1] / unit])}
-
-    parameters, reflect = SimpleNamespace(at=at, layout=Layout(["x"], draw())), Reflection()
-    for _ in range(300):
-        reflect(parameters, draw(), rng, tune=True)
-    before = [draw() for _ in range(3000)]
-    after = [reflect(parameters, each, rng, tune=False) for each in before]
-    old, new = (
-        np.array([special.gammainc(p["shape"], np.exp(mix @ p["x"])) for p in points])
-        for points in (before, after)
-    )
-    for k in range(2):
-        assert stats.kstest(new[:, k], "uniform").pvalue > FALSE_ALARM
-        assert np.corrcoef(old[:, k], new[:, k])[0, 1] < -5 / np.sqrt(len(old))
