@@ -1,6 +1,6 @@
-"""CPU time and peak memory of the priors, MCEM, the results and the plots, as files grow.
+"""CPU time and peak memory of the priors, adjust, MCEM, the results and the plots, as files grow.
 
-With --large, also pms.sample on a million rows and MCEM on ten million.
+With --large, also pms.sample on a million rows and adjust and MCEM on ten million.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import resource
 import sys
 import tracemalloc
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -49,14 +50,15 @@ def prior_costs(case, sizes, seed):
     return rows[1:]
 
 
-def mcem_costs(case, n, seed, calls):
+def fit_costs(fitter, case, n, seed, calls):
     model = build(case, n, seed)
     runs = []
     for k in range(calls):
-        (fit, cpu), clock = on_the_clock(timed, pms.mcem, model, random_seed=k, progressbar=False)
+        (fit, cpu), clock = on_the_clock(timed, fitter, model, random_seed=k, progressbar=False)
         runs.append((fit.converged, cpu, clock))
     converged, cpu, clock = np.transpose(runs)
     return {
+        "fitter": fitter.__name__,
         "model": case,
         "rows": n,
         "first call, CPU s": cpu[0],
@@ -139,13 +141,15 @@ def main(argv=None):
     cases = PRIORS[: 1 if quick else None]
     costs = [row for case in cases for row in in_new_process(prior_costs, case, sizes, seed)]
     print_table("Priors", costs, digits=2)
+    cases = ["base", "learned rate", "Poisson, learned rate"]
     fits = [
-        (case, n, seed, 6) for case in ("learned rate", "Poisson, learned rate") for n in sizes[:2]
+        (f, *each, seed, 6) for f in (pms.adjust, pms.mcem) for each in product(cases, sizes[:2])
     ]
-    fits += [("learned rate", 10**7, seed, 1)] * options.large
+    large = [(pms.adjust, "base", 10**7, seed, 1), (pms.mcem, "learned rate", 10**7, seed, 1)]
+    fits += large * options.large
     print_table(
-        "MCEM",
-        [in_new_process(mcem_costs, *each) for each in fits[: 1 if quick else None]],
+        "Point fits",
+        [in_new_process(fit_costs, *each) for each in fits[: 1 if quick else None]],
         digits=2,
     )
     files = [(200, 50, 1)] if quick else [(10**3, 500, 4), (10**5, 500, 4)]

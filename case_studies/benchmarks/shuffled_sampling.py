@@ -1,4 +1,4 @@
-"""Effective draws per CPU second of pm.sample after tuning, beside the peers, and set-up times."""
+"""Effective draws per CPU second after tuning, beside the peers, and set-up times."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import arviz as az
@@ -23,51 +24,59 @@ VARIANTS = [
     "X[perm] @ beta", "noise 0.1", "learned rate", "StudentT", "Poisson", "5 outcomes", "band",
     "sparse scores", "matching",
 ]  # fmt: skip
+BESIDE_MIXTURES = [("learned rate", "rate"), ("logistic", "beta"), ("R² 0.3", "beta")]
 
 
-def rates(model, draws, seed, **options):
-    """Effective draws per second of beta (the mean over its entries), and of the mismatch count."""
+def rates(sample, model, draws, seed, **options):
+    """Effective draws per second of each parameter (a mean over entries), and of the count."""
     stamps = []
-    trace = pm.sample(
-        draws, tune=min(draws, 1000), chains=1, model=model, random_seed=seed, var_names=["beta"],
+    names = [each for each in ("beta", "sigma", "rate") if each in model.named_vars]
+    trace = sample(
+        draws, tune=min(draws, 500), chains=1, model=model, random_seed=seed, var_names=names,
         nuts_sampler="pymc", quiet=True, compute_convergence_checks=False,
         callback=lambda trace, draw: stamps.append(time.process_time()), **options,
     )  # fmt: skip
     seconds, stats = stamps[-1] - stamps[-draws - 1], trace["sample_stats"]
-    ess = {"beta": az.ess(trace, var_names=["beta"])["beta"].values}
+    ess = {name: az.ess(trace, var_names=[name])[name].values for name in names}
     if "perm_mismatches" in stats:
         ess["count"] = az.ess(stats["perm_mismatches"].values.astype(float))
     return {name: float(np.minimum(each, draws).mean() / seconds) for name, each in ess.items()}
 
 
-def comparisons(sizes, draws, seed):
-    known = {}
+def comparisons(sizes, draws, seed, variants):
+    @cache
+    def measured(sample, case, n):
+        model = build(case, n, seed)
+        # Ours searches for its start. From afar, a peer's NUTS can end badly tuned.
+        start = {} if "perm" in model.named_vars else {"beta": model.truth}
+        return rates(sample, model, draws // 4 if n > 10**4 else draws, seed, initvals=start)
 
-    def row(case, peer, n):
-        for each in {(case, n), (peer, n)} - set(known):
-            model = build(*each, seed)
-            # Ours searches for its start. From afar, a peer's NUTS can end badly tuned.
-            start = {} if "perm" in model.named_vars else {"beta": model.truth, "sigma": 1.0}
-            known[each] = rates(model, draws // 4 if n > 10**4 else draws, seed, initvals=start)
-        ours, theirs = known[case, n]["beta"], known[peer, n]["beta"]
-        return {"model": case, "against": peer, "rows": n, "ours": ours, "theirs": theirs}
+    def row(case, peer, n, of="beta"):
+        ours, plain, theirs = (
+            measured(sample, each, n)[of]
+            for sample, each in ((pms.sample, case), (pm.sample, case), (pms.sample, peer))
+        )
+        labels = {"model": case, "against": peer, "rows": n, "of": of}
+        return labels | {"pms.sample": ours, "pm.sample": plain, "theirs": theirs}
 
     middle = sizes[len(sizes) // 2]
     rows = [row("base", peer, n) for peer in ("pairing known", "mixture") for n in sizes]
+    rows.append(row("base", "mixture", middle, "sigma"))
     if len(sizes) > 1:
+        rows += [row(case, f"{case}, mixture", middle, of) for case, of in BESIDE_MIXTURES]
+    if len(sizes) > 1 and variants:
         rows += [row("blocks of 4", "24 orders", middle)]
         rows += [row(case, "base", middle) for case in VARIANTS]
-    # Blind swaps start where ours have converged. They mix so slowly that ArviZ overrates them.
-    with build("base", middle, seed) as model:
-        start = pms.mcem(random_seed=seed, progressbar=False).initvals
-        blind = rates(
-            model, 5 * draws // 2, seed, step=pms.PermutationStep(moves="blind"), initvals=start
+    if variants:
+        # Blind swaps start where ours have converged. They mix so slowly that ArviZ overrates them.
+        with build("base", middle, seed) as model:
+            options = {"initvals": pms.mcem(random_seed=seed, progressbar=False).initvals}
+            options["step"] = pms.PermutationStep(moves="blind")
+            blind = rates(pm.sample, model, 5 * draws // 2, seed, **options)["count"]
+        rows.append(
+            row("base", "base", middle, "count") | {"against": "blind swaps", "theirs": blind}
         )
-    counts = {"ours": known["base", middle]["count"], "theirs": blind["count"]}
-    rows.append(
-        {"model": "base, mismatch count", "against": "blind swaps", "rows": middle} | counts
-    )
-    return [each | {"ratio": each["ours"] / each["theirs"]} for each in rows]
+    return [each | {"ratio": each["pms.sample"] / each["theirs"]} for each in rows]
 
 
 FIRST_DRAW = """
@@ -109,10 +118,12 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--main", action="store_true", help="only against the two main peers")
     options, _ = parser.parse_known_args(argv)
     sizes, draws = ([400], 50) if options.quick else ([10**3, 10**4, 10**5], 4000)
-    print_table("Effective draws per CPU second", comparisons(sizes, draws, options.seed), digits=2)
-    if not options.quick:
+    rows = comparisons(sizes, draws, options.seed, not options.main)
+    print_table("Effective draws per CPU second", rows, digits=2)
+    if not options.quick and not options.main:
         print_table("CPU seconds to the first draw", set_up_times(), digits=1)
 
 

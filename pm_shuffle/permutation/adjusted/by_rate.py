@@ -46,7 +46,7 @@ class _AtRate:
         return moments.solve(self.analysis, self.pairs, *self.anchor)[0]
 
     def blended(self, p_value: float | None) -> Blended:
-        free = moments.fit_moments(self.analysis, self.few, self.rates, *self.anchor)
+        free = moments.fit_moments(self.analysis, self.few, self.pairs, *self.anchor)
         if self.sharp is None:
             return Blended(free.u, free.covariance, np.zeros((len(free.u),) * 2), 0.0)
         if p_value is None:  # test whether more links look wrong than this rate allows

@@ -10,11 +10,12 @@ from numba.extending import intrinsic
 
 from pm_shuffle.backend.compat import cgutils
 from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import inline
+from pm_shuffle.permutation.core.kernels import exp_floor, inline
 
 _FLOATS, _INDICES = types.CPointer(types.float64), types.CPointer(types.uint32)
 # (rows, columns, parameters, each pair's row, each pair's column, their scores, how many pairs)
 SIGNATURE = types.void(_FLOATS, _FLOATS, _FLOATS, _INDICES, _INDICES, _FLOATS, types.int64)
+_CHUNK = 256  # rows, whose scores stay in the processor's cache
 
 
 class Likelihood(NamedTuple):
@@ -75,3 +76,38 @@ def log_densities(likelihood: Likelihood, rows: np.ndarray, columns: np.ndarray)
     found = np.empty(len(rows))
     score_pairs(likelihood, rows.astype(np.int32), columns.astype(np.int32), found, len(rows))
     return found
+
+
+@jit
+def log_means(likelihood: Likelihood, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The log of each row's weighted mean density over some layers of columns, to 5 digits."""
+    layers, n = columns.shape
+    found, scores = np.empty(n), np.empty((layers, _CHUNK))
+    rows, total, mass = np.empty(_CHUNK, np.int32), np.empty(_CHUNK), np.empty(_CHUNK)
+    for start in range(0, n, _CHUNK):
+        count, top = min(_CHUNK, n - start), found[start:]
+        for t in range(count):
+            rows[t], top[t], total[t], mass[t] = start + t, -1e300, 0.0, 0.0
+        for k in range(layers):
+            score, weight = scores[k], weights[k, start:]
+            score_pairs(likelihood, rows, columns[k, start:], score, count)
+            for t in range(count):
+                top[t] = score[t] if (weight[t] > 0) & (score[t] > top[t]) else top[t]
+        for k in range(layers):
+            score, weight = scores[k], weights[k, start:]
+            for t in range(count):
+                total[t] += weight[t] * _rough_exp(score[t] - top[t])
+                mass[t] += weight[t]
+        for t in range(count):
+            top[t] += math.log(total[t] / mass[t])
+    return found
+
+
+@inline
+def _rough_exp(x: float) -> float:
+    """For x up to 0. Unlike the library's, the compiler can work out several at once."""
+    x = x if x > -60 else -60.0
+    power = exp_floor((x if x < 0 else 0.0) / 256)
+    for _ in range(8):
+        power *= power
+    return power

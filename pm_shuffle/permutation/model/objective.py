@@ -128,13 +128,13 @@ class Slice:
 
         arguments = [{**self.defaults, **point} for point in points]
 
-        @np.errstate(all="ignore")
         def function(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient, own = 0.0, np.zeros(len(x)), self.layout.unpack(x)
             for point in arguments:
-                results = self.function(point | own)
-                value += float(results[0])
-                gradient += np.concatenate([x[:0], *[results[k] for k in self.outputs]], axis=None)
+                with np.errstate(all="ignore"):
+                    results = self.function(point | own)
+                    value += float(results[0])
+                    gradient += np.concatenate([x[:0], *[results[k] for k in self.outputs]], None)
             if not (math.isfinite(value) and np.isfinite(gradient).all()):
                 return -np.inf, np.full(len(x), np.nan)
             return value / len(points), gradient / len(points)

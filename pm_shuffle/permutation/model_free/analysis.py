@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.permutation.core.likelihood import log_densities
+from pm_shuffle.permutation.core.likelihood import Likelihood, log_densities
 from pm_shuffle.permutation.graph.program import COLUMN
 from pm_shuffle.permutation.graph.scorer import Point
 from pm_shuffle.permutation.model import optimise
@@ -80,16 +80,26 @@ class Analysis:
 
         return function
 
+    def likelihood(self, u: np.ndarray) -> Likelihood:
+        """The next call overwrites it."""
+        return self.scorer(self.point(u))[0]
+
     def densities(self, u: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        likelihood, rows = self.scorer(self.point(u))[0], self.structure.identity
-        return np.array([log_densities(likelihood, rows, each) for each in columns])
+        likelihood, rows = self.likelihood(u), self.structure.identity
+        found = (log_densities(likelihood, rows, each) for each in columns)
+        return np.fromiter(found, (float, len(rows)), len(columns))
 
     def row_gradients(self, u: np.ndarray, pairs: Pairs, axes: np.ndarray) -> Iterator[np.ndarray]:
         """Each pair's derivative along each column of `axes` in turn."""
+        rows = self.structure.identity
         for axis in STEP * axes.T:
-            up, down = (self.densities(u + each, pairs.columns) for each in (axis, -axis))
+            change, below = self.densities(u + axis, pairs.columns), self.likelihood(u - axis)
             with np.errstate(invalid="ignore"):
-                yield np.where(pairs.weights != 0, up - down, 0) / (2 * STEP)
+                for layer, columns in zip(change, pairs.columns, strict=True):  # to spare memory
+                    layer -= log_densities(below, rows, columns)
+            change[pairs.weights == 0] = 0
+            change /= 2 * STEP
+            yield change
 
     def estimate(self, u: np.ndarray, gradients: np.ndarray, jacobian: np.ndarray) -> Estimate:
         """The sandwich, from the units' gradients. Priors and unlinked data are taken as true."""
@@ -144,7 +154,8 @@ def differences(
 def unit_numbers(clusters: np.ndarray) -> np.ndarray:
     """The rows' clusters, joined at random if there are more than a covariance needs."""
     numbers = np.unique(clusters, return_inverse=True)[1]
-    return np.random.default_rng(0).permutation(numbers.max() + 1)[numbers] % _MOST_UNITS
+    units = np.random.default_rng(0).permutation(numbers.max() + 1) % _MOST_UNITS
+    return units.astype(np.int16)[numbers]
 
 
 def rate_names(compiled: CompiledModel) -> set[str]:

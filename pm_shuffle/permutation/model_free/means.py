@@ -129,7 +129,7 @@ def _link_tables(analysis: Analysis, gamma: np.ndarray, rng: np.random.Generator
     else:
         drawn = structure.partners(structure.draw(rng, gamma, count))
     if structure.pool:  # a few evenly spread stand-ins have the mean of them all
-        features = analysis.scorer(analysis.point(np.zeros(analysis.size)))[0].columns
+        features = analysis.likelihood(np.zeros(analysis.size)).columns
         places = (rng.permutation(count) % _STAND_INS + 0.5) / _STAND_INS * structure.columns
         stand_ins = np.argsort(similarity_key(features, rng))[places.astype(int)]
         drawn = np.where(drawn == structure.no_partner, stand_ins[:, None], drawn)

@@ -11,12 +11,13 @@ from functools import reduce
 import numpy as np
 from scipy.special import expit, logit, softmax
 
+from pm_shuffle.permutation.core.likelihood import log_means
 from pm_shuffle.permutation.model import optimise
 from pm_shuffle.permutation.model_free.analysis import Analysis, Estimate, Pairs, differences
 from pm_shuffle.permutation.model_free.partners import SMALL_BLOCK, Partners, chances
 
 _PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 1e5, 32, 64
-_MOST_PAIRS, _NEGLIGIBLE = 8e7, -60.0
+_MOST_PAIRS = 8e7
 _LEAST_KEPT, _FIRST_OUTSIDE, _OUTSIDE = 0.1, 0.5, np.linspace(0.002, 0.998, 30)
 _MOST_ROUNDS, _SETTLED = 25, 0.03  # in standard errors
 
@@ -38,17 +39,22 @@ class Mixture:
     ) -> None:
         self.analysis, self.partners, self.small = analysis, partners, partners.is_small
         self.redrawn, draw = chances(analysis.structure, rates)
-        draws = _normalised(partners.shares * draw[partners.columns[1:]])
-        self.inside = (draws * self.small)[: SMALL_BLOCK if pooled else 0]
+        draws = partners.shares
+        if np.ptp(draw):
+            draws = draws * (draw + 1e-30).astype(np.float32)[partners.columns[1:]]
+        self.inside = (
+            draws[:SMALL_BLOCK] * (self.small / draws.sum(axis=0)) if pooled else draws[:0]
+        )
         self.far = [(partners.columns[1:], draws)] * (not self.small.all())
-        self.far += [(pooled.columns[1:], _normalised(pooled.shares))] if pooled else []
+        self.far += [(pooled.columns[1:], pooled.shares)] if pooled else []
         self.outside = _FIRST_OUTSIDE  # the share of a small block's redrawn links that leave it
         self.outside_evidence = 0.0  # its log likelihood, over that of next to none
         self.scale = 1.0
 
     def at_random(self, u: np.ndarray) -> np.ndarray:
         """Each row's log density with a partner from its large block, or else from the file."""
-        found = [_log_mean(self.analysis.densities(u, x), weights) for x, weights in self.far]
+        likelihood = self.analysis.likelihood(u)
+        found = [log_means(likelihood, *each) for each in self.far]
         return np.where(self.small, found[-1], found[0])
 
     @np.errstate(divide="ignore", invalid="ignore")
@@ -66,8 +72,10 @@ class Mixture:
     def weigh(self, u: np.ndarray, at_random: np.ndarray) -> tuple[Pairs, float]:
         """The pairs by their posterior probability, and the log likelihood less their own."""
         densities, terms = self._terms(u, at_random)
-        total = reduce(np.logaddexp, terms)
-        weights = self.scale * np.nan_to_num(np.exp(terms[:-1] - total))
+        top = terms.max(axis=0).clip(-1e300)
+        terms = np.exp(terms - top)
+        sums = terms.sum(axis=0)
+        weights, total = terms[:-1] * (self.scale / (sums + 1e-300)), top + np.log(sums)
         weighted = np.where(weights > 0, weights * densities, 0).sum()
         return self.partners.pairs(weights[0], weights[1:]), self.scale * total.sum() - weighted
 
@@ -136,20 +144,5 @@ class Mixture:
         analysis, pairs = self.analysis, self.pairs(u)
         axes = optimise.whiten(analysis.objective(pairs), u)[0]
         jacobian = differences(lambda u: analysis.objective(self.pairs(u))(u)[1], u, axes)
-        terms = (pairs.weights * each for each in analysis.row_gradients(u, pairs, axes))
-        gradients = np.linalg.solve(axes.T, [self.partners.by_unit(each) for each in terms]).T
-        return analysis.estimate(u, gradients, jacobian)
-
-
-def _normalised(weights: np.ndarray) -> np.ndarray:
-    return (weights / (weights.sum(axis=0) + 1e-300)).astype(np.float32)
-
-
-@np.errstate(divide="ignore")
-def _log_mean(densities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """In single precision, which is several times faster and as good as so few partners are."""
-    densities[weights == 0] = -np.inf
-    top = densities.max(axis=0).clip(-1e300)
-    densities -= top
-    terms = np.exp(densities.clip(_NEGLIGIBLE, out=densities).astype(np.float32))
-    return top + np.log(np.einsum("ki,ki->i", terms, weights))
+        gradients = self.partners.gradients(analysis, u, pairs, axes)
+        return analysis.estimate(u, np.linalg.solve(axes.T, gradients).T, jacobian)

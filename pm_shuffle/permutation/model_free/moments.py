@@ -90,18 +90,17 @@ def noise_gain(
 
 
 def fit_moments(
-    analysis: Analysis, partners: Partners, rates: np.ndarray, anchor: Pairs, u: np.ndarray
+    analysis: Analysis, partners: Partners, pairs: Pairs, anchor: Pairs, u: np.ndarray
 ) -> Estimate:
-    pairs = moment_pairs(partners, rates)
     found, place, stepped = solve(analysis, pairs, anchor, u)
-    function, axes = analysis.objective(pairs), np.eye(analysis.size)
+    axes = np.eye(analysis.size)
+    gradients = partners.gradients(analysis, place, pairs, axes)
+    function = analysis.objective(pairs)
     jacobian = differences(lambda u: function(u)[1], place, axes)
     if stepped.size:  # there the anchor's curvature was used, which is 1 along each
         steady = analysis.objective(anchor)
         duals = -differences(lambda u: steady(u)[1], u, axes) @ stepped
         others = axes - stepped @ duals.T
         jacobian = others.T @ jacobian @ others - duals @ duals.T
-    terms = (pairs.weights * each for each in analysis.row_gradients(place, pairs, axes))
-    gradients = np.column_stack([partners.by_unit(each) for each in terms])
-    estimate = analysis.estimate(found, gradients, jacobian)
+    estimate = analysis.estimate(found, gradients.T, jacobian)
     return estimate._replace(clean=0 * estimate.clean) if stepped.size else estimate

@@ -1,9 +1,11 @@
 """The pairs that a wrong link could make: each row with the columns of its block."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from pm_shuffle.backend.jit import jit
 from pm_shuffle.permutation.model_free.analysis import Analysis, Pairs, unit_numbers
 from pm_shuffle.permutation.moves.neighbours import similarity_key
 from pm_shuffle.permutation.structures import Hamming, Structure
@@ -56,27 +58,23 @@ class Partners:
         sizes, first = counts[block], (counts.cumsum() - counts)[block]
         self.is_small = (sizes <= SMALL_BLOCK) & (sizes > 1)
         count = min(max(count, sizes[self.is_small].max(initial=1)), sizes.max())
-        features = analysis.scorer(analysis.point(np.zeros(analysis.size)))[0].columns
-        order = np.lexsort((similarity_key(features, rng), block)).astype(np.int32)
-        turn = np.argsort(np.lexsort((rng.random(structure.n), block))) - first
-        used = np.minimum(sizes, count)
-        self.columns = np.empty((1 + count, structure.n), np.int32)  # each row's own comes first
-        self.columns[:], self.shares = structure.identity, np.empty((count, structure.n))
+        features = analysis.likelihood(np.zeros(analysis.size)).columns
+        order, own = _sorted_in_blocks(similarity_key(features, rng), block)
+        turn = _sorted_in_blocks(rng.random(structure.n), block)[1] - first
         edges = np.linspace(-1, 1, count + 1)
-        edges, own = np.sign(edges) * abs(edges) ** _CROWDING / 2, np.argsort(order) - first + 0.5
-        for k in range(count):
-            place, share = (k % used * sizes + turn) // used, (k < used) * sizes / used
-            if near:
-                width = edges[k + 1] - edges[k]
-                offset = np.floor(own + edges[k] * sizes + width * (turn + 0.5)).astype(int)
-                place = np.where(sizes > count, offset % sizes, place)
-                share = np.where(sizes > count, width * sizes, share)
-            self.columns[1 + k] = np.where(k < used, order[first + place], structure.identity)
-            self.shares[k] = share
+        edges = np.sign(edges) * abs(edges) ** _CROWDING / 2
+        self.columns, self.shares = _spread(order, own - first, turn, first, sizes, edges, near)
         self.units = unit_numbers(np.where(self.is_small, -1 - block, structure.identity))
 
     def pairs(self, own: np.ndarray, others: np.ndarray) -> Pairs:
         return Pairs(self.columns[: 1 + len(others)], np.concatenate([own[None], others]))
+
+    def gradients(
+        self, analysis: Analysis, u: np.ndarray, pairs: Pairs, axes: np.ndarray
+    ) -> np.ndarray:
+        """Each unit's weighted derivative, in a row for each column of `axes`."""
+        slopes = analysis.row_gradients(u, pairs, axes)
+        return np.array([self.by_unit(np.multiply(x, pairs.weights, out=x)) for x in slopes])
 
     def by_unit(self, terms: np.ndarray) -> np.ndarray:
         """Sum the pairs' terms. A pair from two units varies with both, so it counts in each."""
@@ -88,3 +86,40 @@ class Partners:
             # Less its mean, so that units with more rows do not stand out.
             sums -= np.bincount(self.units, apart, count) * (each @ apart) / max(apart.sum(), 1)
         return sums
+
+
+def _sorted_in_blocks(key: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by block and then by key, and each row's place among them."""
+    order = np.argsort(key, kind="stable")
+    order, places = order[np.argsort(block[order], kind="stable")], np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return order.astype(np.int32), places
+
+
+@jit
+def _spread(
+    order: np.ndarray,
+    own: np.ndarray,
+    turn: np.ndarray,
+    first: np.ndarray,
+    sizes: np.ndarray,
+    edges: np.ndarray,
+    near: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Layers of columns, after each row's own, and their shares."""
+    count, n = len(edges) - 1, len(order)
+    columns, shares = np.empty((1 + count, n), np.int32), np.empty((count, n), np.float32)
+    for row in range(n):
+        columns[0, row] = row
+    for k in range(count):
+        width = edges[k + 1] - edges[k]
+        for row in range(n):
+            size, used = sizes[row], min(sizes[row], count)
+            if near and size > count:
+                place = math.floor(own[row] + 0.5 + edges[k] * size + width * (turn[row] + 0.5))
+                place, share = place + size * ((place < 0) - (place >= size)), width * size
+            else:
+                place, share = (k % used * size + turn[row]) // used, size / used
+            columns[1 + k, row] = order[first[row] + place] if k < used else row
+            shares[k, row] = share if k < used else 0.0
+    return columns, shares

@@ -75,7 +75,8 @@ def _fit(model: Model, analysis: Analysis) -> _Found | None:
         low, middle, high = rate.quantiles(posterior, [0.16, 0.5, 0.84])[0]
         # The adjustment grows about as the odds of a wrong link do.
         rates, doubt = rate.with_mean(middle), (high - low) / 2 / (middle * (1 - middle))
-    estimate = moments.fit_moments(analysis, partners, rates, analysis.as_linked, naive)
+    pairs = moments.moment_pairs(partners, rates)
+    estimate = moments.fit_moments(analysis, partners, pairs, analysis.as_linked, naive)
     noise = np.column_stack([_noise(estimate), doubt * estimate.u])
     few_stand_ins = isinstance(analysis.structure, FalseLinks) and partners.is_small.any()
     return _Found(estimate.u, noise, _strangers(analysis, rates, rng) if few_stand_ins else {})

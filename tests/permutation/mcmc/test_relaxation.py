@@ -48,7 +48,7 @@ def ranks(alone, shapes, unit=1, origin=0, count=2000, steps=1):
 @pytest.mark.parametrize("alone", [False, True])
 @pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-9, 0), (1e12, 1e8)])
 def test_it_keeps_a_skewed_law_and_turns_draws_round(alone, unit, origin):
-    for old, new in zip(*ranks(alone, (8, 16), unit, origin), strict=True):
+    for old, new in zip(*ranks(alone, (10, 14), unit, origin), strict=True):
         assert stats.kstest(new, "uniform").pvalue > FALSE_ALARM
         assert np.corrcoef(old, new)[0, 1] < -5 / np.sqrt(len(old))
 

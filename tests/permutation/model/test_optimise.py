@@ -1,6 +1,5 @@
 """The optimiser and the whitening, on functions whose answers are known."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given
