@@ -76,7 +76,7 @@ if __name__ == "__main__":  # on macOS and Windows, each chain imports this file
     # ## The exact posterior
     #
     # `pm.sample` draws the parameters and the permutation together, and so says which links are
-    # wrong. `pms.sample` gives the same draws, and checks the permutation as a whole. Both are
+    # wrong. `pms.sample` is faster, and checks the permutation as a whole. Both are
     # exact if the model is true. `diagnose` compares them with the model-free estimate.
 
     # %%
