@@ -2,7 +2,7 @@
 
 The sum is over pairs of answered items. Each margin enters once for every other answer, an
 edge adds the log ratio of its pair's probability to the product of its margins, and the
-factors' bivariate densities add up to one quadratic form.
+factors' densities add up to one quadratic form.
 """
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from pm_shuffle.backend.jit import jit
 from pm_shuffle.cca.embedding.propagation import interval_expansion
 from pm_shuffle.cca.families.residuals import residual_cdf
+from pm_shuffle.cca.item_graph import ItemGraph
+from pm_shuffle.cca.laws.pair_grids import edge_links
 from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.laws.probit import answer_bounds
 
@@ -18,35 +20,63 @@ _SMALLEST_MASS = 1e-12
 _FAR = 30.0
 
 
+def composite_modes(codes: np.ndarray, graph: ItemGraph, parameters: Parameters) -> np.ndarray:
+    """Return each row's maximum."""
+    slopes = np.zeros((len(graph.items), len(graph.factors)))
+    has_factor = slopes.astype(bool)
+    slopes[*graph.loadings], has_factor[*graph.loadings] = parameters.slope, True
+    patterns, which = np.unique(codes >= 0, axis=0, return_inverse=True)
+    priors = _pair_priors(patterns, has_factor, parameters.corr)[which]
+    return _climb(codes, priors, slopes, edge_links(graph), *parameters[2:])
+
+
+def _pair_priors(answered: np.ndarray, has_factor: np.ndarray, corr: np.ndarray) -> np.ndarray:
+    """Return, for each row, the sum over its pairs of answers of their factors' precision."""
+
+    def precision(among: np.ndarray) -> np.ndarray:
+        inside = among[:, :, None] & among[:, None]
+        return np.linalg.inv(np.where(inside, corr, np.eye(len(corr)))) * inside
+
+    kinds, kind = np.unique(has_factor, axis=0, return_inverse=True)
+    counts = answered @ np.eye(len(kinds))[kind]
+    # The objective leaves out a factor without answers. Adding its density given the others puts
+    # it at its regression on them, and moves nothing else.
+    total = np.linalg.inv(corr) - precision((answered @ has_factor) & (counts.sum(1) > 1)[:, None])
+    for own, count, factors in zip(np.eye(len(kinds)), counts.T, kinds, strict=True):
+        total += np.tensordot(count[:, None] * (counts - own) / 2, precision(factors | kinds), 1)
+    return total
+
+
 @jit
-def composite_modes(
-    codes: np.ndarray, item_factor: np.ndarray, links: np.ndarray, parameters: Parameters
+def _climb(
+    codes: np.ndarray,
+    priors: np.ndarray,
+    slopes: np.ndarray,
+    links: np.ndarray,
+    cutpoints: np.ndarray,
+    dependence: np.ndarray,
 ) -> np.ndarray:
-    """Return each row's maximum, by Newton steps with the margins' curvature."""
-    corr, slope, cutpoints, dependence = parameters
-    modes = np.zeros((len(codes), len(corr)))
-    bounds = np.empty((len(slope), 2))
-    by_margin = np.zeros(len(slope))
+    """Take Newton steps with the margins' curvature."""
+    modes, bounds = np.zeros(priors.shape[:2]), np.empty((len(slopes), 2))
     for row in range(len(codes)):
-        answered, x = np.flatnonzero(codes[row] >= 0), modes[row]
-        prior = _pair_prior(item_factor[answered], corr)
-        copies, length, previous = max(len(answered) - 1, 1), 1.0, np.zeros(len(corr))
+        answered, x, prior = np.flatnonzero(codes[row] >= 0), modes[row], priors[row]
+        copies, length, previous = max(len(answered) - 1, 1), 1.0, np.zeros(len(x))
+        by_margin, bends = np.zeros((2, len(slopes)))
         for _ in range(100):
-            gradient, curvature = -(prior @ x), prior.copy()
+            predictor = slopes @ x
             for item in answered:
-                factor = item_factor[item]
                 lower, upper = answer_bounds(cutpoints, item, codes[row, item])
-                bounds[item, 0] = lower - slope[item] * x[factor]
-                bounds[item, 1] = upper - slope[item] * x[factor]
-                by_margin[item], bend = interval_expansion(bounds[item, 0], bounds[item, 1])
-                gradient[factor] += copies * slope[item] * by_margin[item]
-                curvature[factor, factor] += copies * slope[item] ** 2 * bend
+                bounds[item, 0], bounds[item, 1] = lower - predictor[item], upper - predictor[item]
+                by_margin[item], bends[item] = interval_expansion(bounds[item, 0], bounds[item, 1])
+            pull = copies * by_margin
             for edge in range(len(links)):
                 i, j = links[edge, 0], links[edge, 1]
                 if codes[row, i] >= 0 and codes[row, j] >= 0:
                     by_i, by_j = _edge_slopes(bounds, links[edge], dependence[edge])
-                    gradient[item_factor[i]] += slope[i] * (by_i - by_margin[i])
-                    gradient[item_factor[j]] += slope[j] * (by_j - by_margin[j])
+                    pull[i] += by_i - by_margin[i]
+                    pull[j] += by_j - by_margin[j]
+            gradient = pull @ slopes - prior @ x
+            curvature = prior + copies * (slopes.T * bends) @ slopes
             step = np.linalg.solve(curvature, gradient)
             # A strong edge among few items is sharper than the margins, and steps overshoot.
             if step @ curvature @ previous < -0.5 * (previous @ curvature @ previous):
@@ -56,33 +86,6 @@ def composite_modes(
             if length * np.abs(step).max() < 1e-5:
                 break
     return modes
-
-
-@jit
-def _pair_prior(factors: np.ndarray, corr: np.ndarray) -> np.ndarray:
-    """Return the sum over pairs of answers of the precision of their one or two factors."""
-    counts = np.zeros(len(corr))
-    for factor in factors:
-        counts[factor] += 1
-    present = np.flatnonzero(counts)
-    total = np.zeros(corr.shape)
-    for k in present:
-        total[k, k] += counts[k] * (counts[k] - 1) / 2 if len(factors) > 1 else 1.0
-        for m in present:
-            if m != k:
-                weight = counts[k] * counts[m] / (1 - corr[k, m] ** 2)
-                total[k, k] += weight
-                total[k, m] -= weight * corr[k, m]
-    if len(present) < len(corr):
-        # The objective leaves out a factor without answers. Adding its density given the
-        # others puts it at its regression on them, and moves nothing else.
-        total += np.linalg.inv(corr)
-        if len(present):
-            inverse = np.linalg.inv(corr[present][:, present])
-            for a, k in enumerate(present):
-                for b, m in enumerate(present):
-                    total[k, m] -= inverse[a, b]
-    return total
 
 
 @jit

@@ -63,7 +63,7 @@ def factor_scores(
         mean, covariance = propagate(chunk, graph.loadings, place, prior, slope, cutpoints)
         variance = np.einsum("nkk->nk", covariance)
         if method == "composite":
-            mode = composite_modes(chunk, graph.item_factor, links, parameters)
+            mode = composite_modes(chunk, graph, parameters)
             mean, variance = mode, variance + (mode - mean) ** 2
         elif method == "exact" and (not graph.edges or graph.edge_family.is_copula):
             root = np.linalg.cholesky(covariance)
@@ -83,8 +83,6 @@ def factor_scores(
 def _choose_method(graph: ItemGraph, method: str) -> str:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}.")
-    if method == "composite" and graph.cross_loadings:
-        raise ValueError("Composite scores need one factor an item. Use method='auto'.")
     if method != "composite" and graph.edge_family.is_copula:
         try:
             plan_circuit(graph)

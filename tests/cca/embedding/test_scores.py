@@ -54,21 +54,28 @@ def test_exact_scores_are_the_moments_of_respondents_with_those_answers(
         assert np.abs(z.std(axis=0) - 1).max() < tolerance + 4.5 / np.sqrt(2 * len(z))
 
 
-def test_composite_scores_maximise_the_sum_over_pairs():
-    graph, (corr, *parameters) = model(2)
+@pytest.mark.parametrize("crossed", [[], [0.6]])
+def test_composite_scores_maximise_the_sum_over_pairs(crossed):
+    graph, given = model(3)
+    graph = graph.replace(cross_loadings=[(list(graph.factors)[2], "q1")] * len(crossed))
+    given = given._replace(slope=np.append(SLOPE, crossed))
+    slopes, corr = np.zeros((6, 3)), given.corr
+    slopes[*graph.loadings] = given.slope
+    # The reference takes one factor an item, so each item's predictor is a factor of its own.
+    apart = numbered_graph(6, EDGES, reversed=[1], n_factors=6)
     row = np.array([1, 2, 0, -1, 0, 1])
 
     def objective(x):
         total = 0.0
         for pair in map(list, combinations(np.flatnonzero(row >= 0), 2)):
             answers = np.where(np.isin(range(6), pair), row, -1)
-            own = np.unique(graph.item_factor[pair])
-            total += float(row_logp(graph, answers, x, *parameters, digits=30))
+            own = np.flatnonzero(slopes[pair].any(axis=0))
+            total += float(row_logp(apart, answers, slopes @ x, np.ones(6), *given[2:], digits=30))
             total += multivariate_normal.logpdf(x[own], cov=corr[np.ix_(own, own)])
         return total
 
-    mode = factor_scores(row[None], *model(2), method="composite")[0][0]
-    for step in 1e-3 * np.vstack([np.eye(2), -np.eye(2)]):
+    mode = factor_scores(row[None], graph, given, method="composite")[0][0]
+    for step in 1e-3 * np.vstack([np.eye(3), -np.eye(3)]):
         assert objective(mode + step) < objective(mode)
 
 
