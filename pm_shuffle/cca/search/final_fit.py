@@ -58,7 +58,7 @@ def final_fit(
     Without a family, the edges are Frank's if those fit as well as Gaussian ones. ``turned`` flags
     the items that Frank edges see reversed, unless those are to be learned.
     """
-    normal = _turned_as_given(problem, _fit_above_floor(problem, outcome))
+    normal = _turned_as_given(problem, fit_above_floor(problem, outcome))
     problem = problem.with_graph(normal.model.graph)
     fit, unreachable = normal, _falls_short(normal, normal.model, normal.vector, 0)
     if not outcome.pairs:
@@ -76,7 +76,7 @@ def final_fit(
     return FinalFit(fit, normal, errors, of_loadings, unreachable, tests)
 
 
-def _fit_above_floor(problem: Problem, outcome: Outcome) -> PairFit:
+def fit_above_floor(problem: Problem, outcome: Outcome) -> PairFit:
     """Fit Gaussian edges, and drop the weakest additions while they are below the floor."""
     problem, vector = problem.with_graph(outcome.graph or problem.graph), outcome.vector
     matrices = problem.model([]).pattern.matrices(vector)

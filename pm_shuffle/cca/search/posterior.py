@@ -5,6 +5,8 @@ while edges join the other. A chain is hot enough to cross between modes only wh
 chains cool from different starts, and the answer is the mode at the centre of their mass.
 """
 
+from copy import deepcopy
+
 import numpy as np
 
 from pm_shuffle.cca.pairs.identification import identified_run
@@ -14,6 +16,7 @@ from pm_shuffle.cca.search.chains import starts, wording
 from pm_shuffle.cca.search.chains.background import sampling_errors, with_background
 from pm_shuffle.cca.search.chains.chain import Chain, Round
 from pm_shuffle.cca.search.chains.runs import Run, Runs, mean_round
+from pm_shuffle.cca.search.final_fit import fit_above_floor
 from pm_shuffle.cca.search.problem import Outcome, Problem
 
 _KEPT_ROUNDS, _KEPT_SWEEPS = 4, 120
@@ -28,7 +31,16 @@ _SLIGHT = 0.2
 
 def posterior_search(problem: Problem) -> Outcome:
     """Keep the edges and cross-loadings that are more likely than not, the largest first."""
-    runs, misfit = _run_chains(problem)
+    outcome = _search(problem, wording.candidates(problem))
+    if len((outcome.graph or problem.graph).factors) > len(problem.graph.factors):
+        fit = fit_above_floor(problem, deepcopy(outcome))
+        if wording.has_become_a_trait(problem, fit.model.pattern.matrices(fit.vector)[0]):
+            return _search(problem, [])
+    return outcome
+
+
+def _search(problem: Problem, worded: list[starts.Start]) -> Outcome:
+    runs, misfit = _run_chains(problem, worded)
     chain, mean = runs.central.chain, mean_round([run.mean for run in runs.alike])
     graph = problem.graph_with(chain.graph, _admitted_loadings(problem, chain, mean))
     outcome = Outcome(
@@ -50,7 +62,7 @@ def posterior_search(problem: Problem) -> Outcome:
     return outcome
 
 
-def _run_chains(problem: Problem) -> tuple[Runs, float]:
+def _run_chains(problem: Problem, worded: list[starts.Start]) -> tuple[Runs, float]:
     """Return the runs, and the dispersion that the background explains."""
     errors, given = sampling_errors(problem), starts.given(problem)
 
@@ -66,7 +78,7 @@ def _run_chains(problem: Problem) -> tuple[Runs, float]:
         chain.warm_up()
         return chain
 
-    first, others = [cooled(index, given) for index in range(2)], wording.candidates(problem)
+    first, others = [cooled(index, given) for index in range(2)], list(worded)
     calmest, misfit = min(first, key=lambda chain: chain.dispersion), 1.0
     if _is_rough(calmest):
         misfit = float(np.clip(calmest.excess(_SLIGHT), 1, errors.allowance))

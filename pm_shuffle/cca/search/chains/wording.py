@@ -56,6 +56,13 @@ def candidates(problem: Problem) -> list[Start]:
     return [Start(model.graph, loadings, block_diag(corr, 1))] if is_even else []
 
 
+def has_become_a_trait(problem: Problem, loadings: np.ndarray) -> bool:
+    """Tell whether a fit's wording factor pulls items both ways, or outweighs their own."""
+    own, wording = problem.graph.item_factor, loadings[:, len(problem.graph.factors) :].sum(axis=1)
+    lead = np.bincount(own, loadings[np.arange(len(own)), own] ** 2 - wording**2)
+    return bool(wording.min() < -_KEYED or lead.min() < 0)
+
+
 def _with_factor(graph: ItemGraph) -> ItemGraph:
     names, old = ("wording" + "_" * tries for tries in count()), graph.arguments
     name = next(name for name in names if name not in [*graph.factors, *graph.items])
