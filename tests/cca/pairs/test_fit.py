@@ -6,7 +6,7 @@ from pm_shuffle import cca_model, learn_structure
 from pm_shuffle.cca.pairs import fit as fitting
 from pm_shuffle.cca.pairs.fit import fit_graph, minimise
 from pm_shuffle.cca.pairs.statistics import PairStatistics
-from pm_shuffle.cca.search import chain
+from pm_shuffle.cca.search.chains import chain
 from tests.cca.designs import FACTORS, GRAPH
 
 
