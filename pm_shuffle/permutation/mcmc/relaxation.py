@@ -63,8 +63,9 @@ class Relaxation:
             mode, root, whiten = _peak(function, self.anchor, root)
         offset = whiten @ (x - mode)
         new, log_ratio = _propose(offset, rho, rng)
-        proposed = x + root @ (new - offset)
-        accepted = function(proposed)[0] + log_ratio > function(x)[0] - rng.exponential()
+        proposed = {**point, **parameters.layout.unpack(x + root @ (new - offset))}
+        gain = parameters.value(proposed) - parameters.value(point)
+        accepted = gain + log_ratio > -rng.exponential()
         if tune:
             self.acceptance += 0.05 * ((accepted and (is_near or not self.alone)) - self.acceptance)
         if tune and accepted:
@@ -75,7 +76,7 @@ class Relaxation:
                 self.overshoot -= weight * (carried + self.overshoot)
             self.anchor = self.anchor + 0.05 * (mode - self.anchor)
         self.last = (mode, new) if accepted else None
-        return ({**point, **parameters.layout.unpack(proposed)} if accepted else point), accepted
+        return (proposed if accepted else point), accepted
 
     def _coefficients(self, tune: bool) -> np.ndarray:
         missing = np.atleast_1d(self.wander / (1 + self.wander))  # the share of the information

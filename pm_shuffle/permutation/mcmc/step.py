@@ -31,6 +31,7 @@ from pm_shuffle.permutation.start.stages import check_start, find_start, given_n
 _log = logging.getLogger("pymc")
 LARGE = 50_000  # rows, from which stored pairings fill memory
 _CATCH_UP = 50  # draws in which the user's own steps can follow the pairings to their start
+_WORTH_COMPILING = 1000  # rows
 _SERVES = 0.6  # the running acceptance below which NUTS must take over
 _STILL_DRAWS, _PROBED_PAIRS, _CLOSE_RIVAL = 50, 1_000_000, -1.0
 
@@ -128,7 +129,9 @@ class PermutationStep(BlockedStep):
         self.figures: dict[str, float] = {}  # of the model-free estimate
         self.watch = Watch() if start and advice else None
         if start and self.compiled.continuous:
-            _ = self.compiled.objective  # compiled here, so that each worker need not
+            objective = self.compiled.objective  # compiled here, so that each worker need not
+            if objective and standby and self.compiled.rows >= _WORTH_COMPILING:
+                objective.compile_value()
             self.figures = reference_figures(model, self.compiled)
         self.stats_dtypes_shapes |= {key: (float, []) for key in self.figures}
         self.stats_dtypes_shapes |= {"relaxed": (bool, [])} if standby else {}

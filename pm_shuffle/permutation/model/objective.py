@@ -76,12 +76,20 @@ class Objective:
         mode: Any,
     ) -> None:
         total = pt.sum([term.sum() for term in _weigh(terms, sums)])
-        total += pt.scalar(_JACOBIAN, dtype="float64") * log_jacobian
+        jacobian = pt.scalar(_JACOBIAN, dtype="float64") * log_jacobian
+        total += jacobian
+        self._plain, self.mode = pt.sum([term.sum() for term in terms]) + jacobian, mode
         self.names = [value.name for value in values]
         self.function = PointFunction(
             [total, *grad(total, values, disconnected_inputs="ignore")], mode
         )
+        self.value = self.function
         self.rows = {each.weights.name: each.weights.type.shape[0] for each in sums}
+
+    def compile_value(self) -> None:
+        """Make `Slice.value` cheaper, by a function with no gradient and no weights."""
+        if self.value is self.function:
+            self.value = PointFunction([self._plain], self.mode)
 
     def over(self, names: Collection[str], point: Point, jacobian: bool) -> "Slice":
         defaults = {name: np.ones(n) for name, n in self.rows.items()}
@@ -121,7 +129,13 @@ class Slice:
         self, objective: Objective, layout: Layout, defaults: dict[str, np.ndarray]
     ) -> None:
         self.function, self.layout, self.defaults = objective.function, layout, defaults
+        self._value = objective.value
         self.outputs = [1 + objective.names.index(name) for name in layout.places]
+
+    def value(self, point: Point) -> float:
+        with np.errstate(all="ignore"):
+            value = float(self._value({**self.defaults, **point})[0])
+        return value if math.isfinite(value) else -np.inf
 
     def at(self, *points: Mapping[str, np.ndarray]) -> Smooth:
         """The mean over `points`, which give the other variables and any row weights."""

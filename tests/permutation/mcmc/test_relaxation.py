@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import pm_shuffle as pms
 from pm_shuffle.permutation.mcmc import relaxation
+from pm_shuffle.permutation.model.compiled import compile_model
 from pm_shuffle.permutation.model.objective import Layout
 from tests.permutation.models import QUIET, line_model, shuffled_line
 
@@ -32,7 +33,8 @@ def ranks(alone, shapes, unit=1, origin=0, count=2000, steps=1):
         z = np.log(rng.gamma(shape))
         return {"shape": shape, "x": np.array([z[0] - origin * z[1], z[1] / unit])}
 
-    parameters = SimpleNamespace(at=at, layout=Layout(["x"], draw()))
+    layout = Layout(["x"], draw())
+    parameters = SimpleNamespace(at=at, layout=layout, value=lambda each: at(each)(each["x"])[0])
     relax = relaxation.Relaxation(alone)
     for _ in range(300):
         relax(parameters, draw(), rng, tune=True)
@@ -81,6 +83,16 @@ def test_nuts_rests_where_the_update_serves_unless_the_user_sets_it():
     assert found["sample_stats"]["n_steps"].isnull().all()
     assert found["sample_stats"]["relaxed"].mean() > 0.6
     assert (sample(model, target_accept=0.9)["sample_stats"]["n_steps"] > 0).all()
+
+
+@pytest.mark.usefixtures("uncompiled")
+def test_the_cheap_value_is_the_models_log_density():
+    model = line_model(*shuffled_line(30)[:2])
+    objective, point = compile_model(model).objective, model.initial_point()
+    point |= {"slope": np.array(2.0), "perm": np.roll(point["perm"], 1)}
+    objective.compile_value()
+    found = objective.over(["slope"], point, jacobian=True).value(point)
+    assert found == pytest.approx(model.compile_logp()(point))
 
 
 @pytest.mark.slow
