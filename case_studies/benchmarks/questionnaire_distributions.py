@@ -14,6 +14,7 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -122,6 +123,27 @@ def sampling(design, seed):
     }
 
 
+def beside_probit(seed):
+    """Effective draws of the slopes per second, from the exact model and from one without edges."""
+    (truth, answers), rows = simulate("6 edges", seed, 1_000), []
+    graph = truth.graph
+    with pm.Model(coords=graph.coords) as probit:
+        root = pt.linalg.cholesky(pms.correlation_prior("corr", graph))
+        latent = pm.Normal("noise", shape=(len(answers), len(graph.factors))) @ root.T
+        predictor = latent[:, graph.item_factor] * pm.HalfNormal("slope", 1.5, dims="item")
+        predictor += pm.Normal("intercept", 0, 1.5, dims="item")
+        pm.Bernoulli("y", pm.math.invprobit(predictor), observed=answers)
+    exact, stamps = pms.cca_model(answers, graph, likelihood="exact"), []
+    for name, model in {"exact cca_model": exact, "plain probit": probit}.items():
+        idata = pm.sample(
+            1000, tune=500, chains=1, model=model, random_seed=seed, nuts_sampler="pymc",
+            quiet=True, callback=lambda trace, draw: stamps.append(time.process_time()),
+        )  # fmt: skip
+        rates = az.ess(idata, var_names=["slope"])["slope"].values / (stamps[-1] - stamps[-1001])
+        rows.append({"model": name, "mean": rates.mean(), "least": rates.min()})
+    return rows
+
+
 def lavaan_seconds(design, seed):
     truth, answers = simulate(design, seed)
     factors = truth.graph.factors.items()
@@ -153,6 +175,7 @@ def main(argv=None):
             "Forward draws", in_new_process(draws, "large", 100_000, options.seed), digits=2
         )
         print_table("Sampling", [in_new_process(sampling, "large", options.seed)], digits=1)
+        print_table("Effective draws of the slopes per second", beside_probit(options.seed), 1)
     if options.peers:
         design = "6 edges" if options.quick else "large"
         row = {"design": design, "CPU s": lavaan_seconds(design, options.seed)}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 
-from pm_shuffle.backend.compat import stamp_cache
+from pm_shuffle.backend.compat import NO_REFERENCE_COUNTS, stamp_cache
 
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (pm_shuffle[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -51,3 +51,11 @@ def jit(function: Callable | None = None, /, **options: Any) -> Any:
         dispatcher.enable_caching()
         stamp_cache(dispatcher, source_key(function.__module__))
     return dispatcher
+
+
+# These allocate nothing, so they can skip reference counts, which cost more than a small step.
+kernel = jit(**NO_REFERENCE_COUNTS)
+_INLINE = dict.fromkeys(["forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"], True)
+inline = numba.njit(error_model="numpy", **_INLINE, **NO_REFERENCE_COUNTS)
+# The same for the bodies of loops over rows, where a fused multiply-add halves the work.
+lanewise = numba.njit(error_model="numpy", fastmath={"contract"}, **_INLINE, **NO_REFERENCE_COUNTS)

@@ -13,37 +13,33 @@ No term is negative, so no digit is lost. A negative θ mirrors the second axis.
 
 import math
 
-import numpy as np
-
-from pm_shuffle.backend.jit import jit
+from pm_shuffle.backend.jit import jit, lanewise
+from pm_shuffle.cca.families.elementary import exp, log
 
 _SERIES_BELOW = 0.01
 
 
 # A length t, with exp(−θt), g(θt) and g'(θt). Neighbouring rectangles share these.
-_Length = tuple[float, float, float, float]
+Length = tuple[float, float, float, float]
 # A place v on the second axis: the lengths v and 1 − v.
-_Place = tuple[_Length, _Length]
+Place = tuple[Length, Length]
 
-_ZERO = (0.0, 1.0, 1.0, -0.5)
+ZERO = (0.0, 1.0, 1.0, -0.5)
 
 
-@jit(inline="always")
-def _length(t: float, theta: float) -> _Length:
+@lanewise
+def length(t: float, theta: float) -> Length:
+    """Describe the length t."""
     x = abs(theta) * t
-    if x == 0.0:
-        return t, 1.0, 1.0, -0.5
-    if abs(x) < _SERIES_BELOW:
-        slope = -1 / 2 + x * (1 / 3 - x * (1 / 8 - x * (1 / 30 - x * (1 / 144 - x / 840))))
-        mean = 1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x / 720))))
-        return t, 1 - x * mean, mean, slope
-    decay, inverse = math.exp(-x), 1 / x
-    mean = (1 - decay) * inverse
-    return t, decay, mean, (decay - mean) * inverse
+    decay, inverse = exp(-x), 1 / x
+    near_mean = 1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x * (1 / 120 - x * (1 / 720)))))
+    near_slope = -1 / 2 + x * (1 / 3 - x * (1 / 8 - x * (1 / 30 - x * (1 / 144 - x * (1 / 840)))))
+    mean = near_mean if x < _SERIES_BELOW else (1 - decay) * inverse
+    return t, decay, mean, near_slope if x < _SERIES_BELOW else (decay - mean) * inverse
 
 
-@jit(inline="always")
-def _corner(first: _Length, second: _Place, theta: float) -> tuple[float, ...]:
+@lanewise
+def _corner(first: Length, second: Place, theta: float) -> tuple[float, ...]:
     """Return exp(−θ(u + v)), 1 / E(u, v), and the derivatives of log E in u, v and θ."""
     u, decay_u, mean_u, _ = first
     (v, decay_v, mean_v, slope_v), (rest, _, mean_rest, slope_rest) = second
@@ -59,16 +55,17 @@ def _corner(first: _Length, second: _Place, theta: float) -> tuple[float, ...]:
     )
 
 
-@jit(inline="always")
-def _mean_density(
-    across: tuple[_Length, _Length, _Length],
-    up: tuple[_Place, _Place, _Length],
-    whole: _Length,
+@lanewise
+def mean_density(
+    across: tuple[Length, Length, Length],
+    up: tuple[Place, Place, Length],
+    whole: Length,
     theta: float,
 ) -> tuple[float, ...]:
     """Return a rectangle's mass over its area, and the derivatives of the logarithm of that.
 
     Each side is given by its two ends and its length. The derivatives are in u₁, u₂, v₁, v₂, θ.
+    They keep their relative accuracy however small the rectangle is, down to a line or a point.
     """
     u1, u2, (width, _, mean_u, slope_u) = across
     v1, v2, (height, _, mean_v, slope_v) = up
@@ -83,14 +80,12 @@ def _mean_density(
 
     # log(1 + w) / w, and the derivative of its logarithm.
     w = theta * width * height * first_order
-    if w < 1e-3:
-        damping = 1 - w * (1 / 2 - w * (1 / 3 - w * (1 / 4 - w / 5)))
-        bend = -1 / 2 + w * (5 / 12 - w * (3 / 8 - w * 251 / 720))
-        gain = 1 + w * bend
-    else:
-        damping = math.log(1 + w) / w
-        gain = 1 / ((1 + w) * damping)
-        bend = (gain - 1) / w
+    is_small, inverse = w < 1e-3, 1 / w
+    near_damping = 1 - w * (1 / 2 - w * (1 / 3 - w * (1 / 4 - w * (1 / 5))))
+    near_bend = -1 / 2 + w * (5 / 12 - w * (3 / 8 - w * (251 / 720)))
+    damping = near_damping if is_small else log(1 + w) * inverse
+    gain = 1 / ((1 + w) * damping)
+    bend = near_bend if is_small else (gain - 1) * inverse
     bend *= first_order
 
     by_width = theta * (gain * slope_u + bend * height)
@@ -104,41 +99,12 @@ def _mean_density(
     return first_order * damping, by_u1, by_u2, by_v1, by_v2, by_theta
 
 
-@jit(inline="always")
-def frank_table(
-    u: tuple[float, float],
-    v: tuple[float, float],
-    theta: float,
-    needed: tuple[float, float, float, float],
-    table: np.ndarray,
-    row: int,
-) -> None:
-    """Write the copula's mean density on four rectangles into ``table``, from ``row`` on.
-
-    Each axis has the spans from 0 to its low end, and from there to its high end; v's changes
-    fastest. A rectangle is skipped if ``needed`` is 0. Its row holds its mass over its area, and
-    the derivatives of the logarithm in u₁, u₂, v₁, v₂ and θ. They keep their relative accuracy
-    however small the rectangle is, down to a line or a point.
-    """
-    whole, u_low = _length(1.0, theta), _length(u[0], theta)
-    v_low = _length(v[0], theta), _length(1 - v[0], theta)
-    v_high = _length(v[1], theta), _length(1 - v[1], theta)
-    u_at = u_low, _length(u[1], theta), _length(u[1] - u[0], theta)
-    v_at = v_low, v_high, _length(v[1] - v[0], theta)
-    for cell in range(4):
-        if needed[cell]:
-            across = u_at if cell & 2 else (_ZERO, u_low, u_low)
-            up = v_at if cell & 1 else ((_ZERO, whole), v_low, v_low[0])
-            for column, value in enumerate(_mean_density(across, up, whole, theta)):
-                table[row + cell, column] = value
-
-
 @jit
 def frank_cdf(u: float, v: float, theta: float) -> tuple[float, float, float, float]:
     """Return C(u, v; θ) and its derivatives in u, v and θ."""
-    whole, width, height = _length(1.0, theta), _length(u, theta), _length(v, theta)
-    up = (_ZERO, whole), (height, _length(1 - v, theta)), height
-    density, _, by_u, _, by_v, by_theta = _mean_density((_ZERO, width, width), up, whole, theta)
+    whole, width, height = length(1.0, theta), length(u, theta), length(v, theta)
+    up = (ZERO, whole), (height, length(1 - v, theta)), height
+    density, _, by_u, _, by_v, by_theta = mean_density((ZERO, width, width), up, whole, theta)
     value = u * v * density
     return value, v * density + value * by_u, u * density + value * by_v, value * by_theta
 

@@ -9,18 +9,28 @@ where an edge's table holds the copula's mean density over "below" or "at" for e
 ρ for each end that lies below. All the small numbers are thus in the margins P(y_i).
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.cca.families.frank_copula import frank_table
+from pm_shuffle.backend.jit import jit, lanewise
+from pm_shuffle.cca.families.elementary import log
+from pm_shuffle.cca.laws import lanes
 from pm_shuffle.cca.laws.elimination import Circuit
-from pm_shuffle.cca.laws.probit import answer_bounds, normal_interval, predict
+from pm_shuffle.cca.laws.lanes import BATCH, times
+from pm_shuffle.cca.laws.probit import answer_bounds
 
-# Columns of the work space that describes each item of one row. BY_ marks a derivative.
-_LOW, _HIGH, _RATIO, _MILLS_LOW, _MILLS_HIGH = range(5)
-_BY_LOWER, _BY_UPPER, _BY_LOW, _BY_HIGH, _BY_LOG_RATIO = range(5, 10)
+
+class _Work(NamedTuple):
+    """One batch. The last axis of each array is a record of `lanes`, or else the rows."""
+
+    items: np.ndarray
+    cells: np.ndarray
+    lengths: np.ndarray
+    slots: np.ndarray
+    by_slots: np.ndarray
+    scales: np.ndarray
+    predictors: np.ndarray
 
 
 @jit
@@ -38,8 +48,8 @@ def exact_logp(
     The gradient is in ``latent``, ``slope``, ``cutpoints`` and ``dependence``. It is skipped
     if ``row_weights`` is empty.
     """
-    loadings, edge_items, degree, is_reversed, products, stages = circuit
-    n_rows, n_items, n_edges = len(answers), len(degree), len(edge_items)
+    loadings, stages = circuit.loadings, circuit.stages
+    n_rows, n_items, n_edges = len(answers), len(circuit.degree), len(circuit.edge_items)
     if not n_items == answers.shape[1] == len(cutpoints) or len(slope) != loadings.shape[1]:
         raise ValueError("The answers, slope and cutpoints need one entry for each item.")
     if latent.shape != (n_rows, loadings[1].max() + 1):
@@ -51,182 +61,215 @@ def exact_logp(
     by_latent = np.zeros((len(row_weights), latent.shape[1]))
     by_slope, by_cutpoints = np.zeros(len(slope)), np.zeros(cutpoints.shape)
     by_dependence = np.zeros(n_edges)
-    work, by_table = np.zeros((n_items, 10)), np.zeros((4 * n_edges, 6))
-    slots, by_slots = np.zeros(stages[-1, 1]), np.zeros(stages[-1, 1])
-    scales, predictor = np.ones(len(stages)), np.empty(n_items)
-
-    for row in range(n_rows):
-        total = 0.0
-        predict(loadings, slope, latent, row, predictor)
-        for item in range(n_items):
-            lower, upper = answer_bounds(cutpoints, item, answers[row, item])
-            if not lower < upper:
-                total = -np.inf
-                break
-            lower, upper = lower - predictor[item], upper - predictor[item]
-            if is_reversed[item]:
-                lower, upper = -upper, -lower
-            total += _describe_item(lower, upper, degree[item], work, item)
-            slots[1 + item] = 1 - work[item, _RATIO]
-        if n_edges and total > -np.inf:
-            _fill_tables(work, edge_items, degree, dependence, slots, by_table)
-            total += _pass_messages(products, stages, slots, scales)
-        logp[row] = total
-        if not (len(row_weights) and total > -np.inf):
-            continue
-
-        weight = row_weights[row]
+    work = _Work(
+        np.empty((n_items, lanes.ITEM)),
+        np.empty((4 * n_edges, lanes.CELL)),
+        np.empty((lanes.LENGTHS, 4 * BATCH)),
+        np.empty((stages[-1, 1], BATCH)),
+        np.empty((stages[-1, 1], BATCH)),
+        np.empty((len(stages), BATCH)),
+        np.empty((n_items, BATCH)),
+    )
+    batch_weights = np.empty(BATCH)
+    for start in range(0, n_rows, BATCH):
+        rows = slice(start, start + BATCH)
+        codes, total = answers[rows], logp[rows]
+        _describe_items(work, circuit, codes, latent[rows], slope, cutpoints, total)
         if n_edges:
-            _pass_back(products, stages, slots, scales, by_slots)
-            _spread_tables(work, edge_items, slots, by_slots, by_table, weight, by_dependence)
-        for item in range(n_items):
-            by_lower, by_upper = _item_gradient(work, item, degree[item], by_slots[1 + item])
-            if is_reversed[item]:
-                by_lower, by_upper = -by_upper, -by_lower
-            code = answers[row, item]
-            if code > 0:
-                by_cutpoints[item, code - 1] += weight * by_lower
-            if 0 <= code < cutpoints.shape[1]:
-                by_cutpoints[item, code] += weight * by_upper
-            predictor[item] = -weight * (by_lower + by_upper)  # from here on, the slope in it
-        for at in range(len(slope)):
-            by_predictor, factor = predictor[loadings[0, at]], loadings[1, at]
-            by_latent[row, factor] += by_predictor * slope[at]
-            by_slope[at] += by_predictor * latent[row, factor]
+            _fill_tables(work, circuit, dependence, len(total))
+            _pass_messages(work, circuit, total)
+        if not len(row_weights):
+            continue
+        weights = batch_weights[: len(total)]
+        for t in range(len(total)):
+            weights[t] = row_weights[start + t] if total[t] > -np.inf else 0.0
+        if n_edges:
+            _pass_back(work, circuit, len(total))
+            _spread_tables(work, circuit, weights, by_dependence)
+        _spread_items(work, circuit, codes, weights, by_cutpoints)
+        _spread_predictors(work, loadings, latent[rows], slope, by_latent[rows], by_slope)
     return logp, by_latent, by_slope, by_cutpoints, by_dependence
 
 
-@jit(inline="always")
-def _describe_item(lower: float, upper: float, degree: int, work: np.ndarray, item: int) -> float:
-    """Fill an item's row of the work space, and return its own term of the log probability."""
-    term, by_lower, by_upper, ratio, high, mills_low, mills_high = normal_interval(lower, upper)
-    by_log_ratio = 0.0
-    if degree > 1:
-        if high < 1:
-            high = math.sqrt(high) if degree == 2 else high ** (1 / degree)
-        if ratio > 0:
-            ratio = math.sqrt(ratio) if degree == 2 else ratio ** (1 / degree)
-            power, series = 1.0, 1.0
-            for exponent in range(1, degree):
-                power *= ratio
-                series += power
-                by_log_ratio -= exponent * power
-            term -= math.log(series)
-            by_log_ratio /= series
-    work[item, _LOW], work[item, _HIGH], work[item, _RATIO] = ratio * high, high, ratio
-    work[item, _MILLS_LOW], work[item, _MILLS_HIGH] = mills_low, mills_high
-    work[item, _BY_LOWER], work[item, _BY_UPPER] = by_lower, by_upper
-    work[item, _BY_LOW], work[item, _BY_HIGH], work[item, _BY_LOG_RATIO] = 0.0, 0.0, by_log_ratio
-    return term
-
-
-@jit(inline="always")
-def _item_gradient(
-    work: np.ndarray, item: int, degree: int, by_epsilon: float
-) -> tuple[float, float]:
-    """Return the derivatives in the two ends of an item's interval."""
-    by_lower, by_upper = work[item, _BY_LOWER], work[item, _BY_UPPER]
-    if degree:
-        by_log_ratio = work[item, _BY_LOG_RATIO] - by_epsilon * work[item, _RATIO]
-        by_log_low = work[item, _LOW] * work[item, _BY_LOW] + by_log_ratio
-        by_log_high = work[item, _HIGH] * work[item, _BY_HIGH] - by_log_ratio
-        by_lower += by_log_low * work[item, _MILLS_LOW] / degree
-        by_upper += by_log_high * work[item, _MILLS_HIGH] / degree
-    return by_lower, by_upper
-
-
-@jit
-def _fill_tables(
-    work: np.ndarray,
-    edge_items: np.ndarray,
-    degree: np.ndarray,
-    dependence: np.ndarray,
-    slots: np.ndarray,
-    by_table: np.ndarray,
+@lanewise
+def _describe_items(
+    work: _Work,
+    circuit: Circuit,
+    codes: np.ndarray,
+    latent: np.ndarray,
+    slope: np.ndarray,
+    cutpoints: np.ndarray,
+    total: np.ndarray,
 ) -> None:
+    """Fill in the items' records and slots, and start the total with their own terms."""
+    count, total[:], work.predictors[:, : len(total)] = len(total), 0.0, 0.0
+    for at in range(len(slope)):
+        predictor, factor = work.predictors[circuit.loadings[0, at]], circuit.loadings[1, at]
+        for t in range(count):
+            predictor[t] += slope[at] * latent[t, np.uint32(factor)]
+    for index in range(len(work.items)):
+        item, predictor, epsilon = work.items[index], work.predictors[index], work.slots[1 + index]
+        is_reversed = circuit.is_reversed[index]
+        for t in range(count):
+            lower, upper = answer_bounds(cutpoints, index, codes[t, index])
+            # An impossible answer counts as none, so that the others stay numbers.
+            if not lower < upper:
+                lower, upper, total[t] = -np.inf, np.inf, -np.inf
+            lower, upper = lower - predictor[t], upper - predictor[t]
+            item[lanes.LOWER + t] = -upper if is_reversed else lower
+            item[lanes.UPPER + t] = -lower if is_reversed else upper
+        lanes.describe_item(item, circuit.degree[index], count)
+        for t in range(count):
+            total[t] += item[lanes.TERM + t] + 0 * predictor[t]  # which passes on a NaN
+            epsilon[t] = 1 - item[lanes.RATIO + t]
+
+
+@lanewise
+def _occurs(circuit: Circuit, edge: int, cell: int) -> bool:
+    """An item's only draw cannot lie below its answer."""
+    first, second = circuit.edge_items[edge, 0], circuit.edge_items[edge, 1]
+    return (cell & 2 > 0 or circuit.degree[first] > 1) and (
+        cell & 1 > 0 or circuit.degree[second] > 1
+    )
+
+
+@lanewise
+def _fill_tables(work: _Work, circuit: Circuit, dependence: np.ndarray, count: int) -> None:
     """Write each edge's table into the slots, and keep the derivatives of its logarithm."""
-    for edge in range(len(edge_items)):
-        first, second = edge_items[edge, 0], edge_items[edge, 1]
-        # An item's only draw cannot lie below its answer.
-        first_below = work[first, _RATIO] if degree[first] > 1 else 0.0
-        second_below = work[second, _RATIO] if degree[second] > 1 else 0.0
-        weights = first_below * second_below, first_below, second_below, 1.0
-        u, v = (work[first, _LOW], work[first, _HIGH]), (work[second, _LOW], work[second, _HIGH])
-        frank_table(u, v, dependence[edge], weights, by_table, 4 * edge)
+    for edge in range(len(dependence)):
+        first, second = (
+            work.items[circuit.edge_items[edge, 0]],
+            work.items[circuit.edge_items[edge, 1]],
+        )
+        lanes.measure_edge(first, second, dependence[edge], work.lengths, count)
         for cell in range(4):
-            density = by_table[4 * edge + cell, 0] if weights[cell] else 0.0
-            slots[1 + len(work) + 4 * edge + cell] = weights[cell] * density
+            record = work.cells[4 * edge + cell]
+            slot, u_at, v_at = (
+                work.slots[1 + len(work.items) + 4 * edge + cell],
+                cell & 2 > 0,
+                cell & 1 > 0,
+            )
+            if not _occurs(circuit, edge, cell):
+                slot[:count] = 0.0
+                continue
+            lanes.fill_cell(record, work.lengths, u_at, v_at, dependence[edge], count)
+            for t in range(count):
+                u, v = first[lanes.RATIO + t], second[lanes.RATIO + t]
+                weight = (1.0 if u_at else u) * (1.0 if v_at else v)
+                slot[t] = times(weight, record[lanes.DENSITY + t])
 
 
-@jit
+@lanewise
 def _spread_tables(
-    work: np.ndarray,
-    edge_items: np.ndarray,
-    slots: np.ndarray,
-    by_slots: np.ndarray,
-    by_table: np.ndarray,
-    weight: float,
-    by_dependence: np.ndarray,
+    work: _Work, circuit: Circuit, weights: np.ndarray, by_dependence: np.ndarray
 ) -> None:
     """Carry the derivatives in the edges' tables on to the items and to the dependence."""
-    for cell in range(len(by_table)):
-        share = slots[1 + len(work) + cell] * by_slots[1 + len(work) + cell]
-        if share == 0:
+    count = len(weights)
+    for place in range(len(work.cells)):
+        edge, cell, slot = place >> 2, place & 3, 1 + len(work.items) + place
+        if not _occurs(circuit, edge, cell):
             continue
-        by_dependence[cell >> 2] += weight * share * by_table[cell, 5]
+        record, share, value = work.cells[place], work.by_slots[slot], work.slots[slot]
+        for t in range(count):
+            share[t] = times(value[t], share[t])
         for end in range(2):
-            item = edge_items[cell >> 2, end]
-            if cell & (2 >> end):
-                work[item, _BY_LOW] += share * by_table[cell, 2 * end + 1]
-                work[item, _BY_HIGH] += share * by_table[cell, 2 * end + 2]
-            else:
-                work[item, _BY_LOW] += share * by_table[cell, 2 * end + 2]
-                work[item, _BY_LOG_RATIO] += share
+            item, by_ends = work.items[circuit.edge_items[edge, end]], record[lanes.BY_U1 :]
+            by_ends = record[lanes.BY_V1 :] if end else by_ends
+            lanes.pull_back_side(item, by_ends, share, cell & (2 >> end) > 0, count)
+        total = 0.0
+        for t in range(count):
+            total += times(times(weights[t], share[t]), record[lanes.BY_THETA + t])
+        by_dependence[edge] += total
 
 
-@jit
-def _pass_messages(
-    products: np.ndarray, stages: np.ndarray, slots: np.ndarray, scales: np.ndarray
-) -> float:
-    """Run the circuit, and return the logarithm of its result."""
-    slots[0] = 1.0
-    for slot in range(stages[0, 1], len(slots)):
-        slots[slot] = 0.0
-    log_scale = 0.0
+@lanewise
+def _spread_items(
+    work: _Work, circuit: Circuit, codes: np.ndarray, weights: np.ndarray, by_cutpoints: np.ndarray
+) -> None:
+    """Add to the gradient in the cutpoints, and leave that in the predictors in their place."""
+    count, n_cutpoints = len(weights), by_cutpoints.shape[1]
+    for index in range(len(work.items)):
+        item, by_predictor = work.items[index], work.predictors[index]
+        if circuit.degree[index]:
+            lanes.pull_back_item(item, circuit.degree[index], work.by_slots[1 + index], count)
+        by_lower, by_upper, sign = item[lanes.LOWER :], item[lanes.UPPER :], 1.0
+        if circuit.is_reversed[index]:
+            by_lower, by_upper, sign = by_upper, by_lower, -1.0
+        for t in range(count):
+            below, above = (
+                times(sign * weights[t], by_lower[t]),
+                times(sign * weights[t], by_upper[t]),
+            )
+            # An infinite end has no derivative, so any cutpoint may take its zero.
+            code = codes[t, index]
+            by_cutpoints[index, np.uint32(min(max(code - 1, 0), n_cutpoints - 1))] += below
+            by_cutpoints[index, np.uint32(min(max(code, 0), n_cutpoints - 1))] += above
+            by_predictor[t] = -(below + above)
+
+
+@lanewise
+def _spread_predictors(
+    work: _Work,
+    loadings: np.ndarray,
+    latent: np.ndarray,
+    slope: np.ndarray,
+    by_latent: np.ndarray,
+    by_slope: np.ndarray,
+) -> None:
+    for at in range(len(slope)):
+        by_predictor, factor = work.predictors[loadings[0, at]], np.uint32(loadings[1, at])
+        total, own = 0.0, slope[at]
+        for t in range(len(latent)):
+            by_latent[t, factor] += by_predictor[t] * own
+            total += by_predictor[t] * latent[t, factor]
+        by_slope[at] += total
+
+
+@lanewise
+def _add_product(out: np.ndarray, first: np.ndarray, second: np.ndarray, count: int) -> None:
+    for t in range(count):
+        out[t] += first[t] * second[t]
+
+
+@lanewise
+def _pass_messages(work: _Work, circuit: Circuit, total: np.ndarray) -> None:
+    """Run the circuit, and add the logarithm of its result to the total."""
+    slots, products, stages, count = work.slots, circuit.products, circuit.stages, len(total)
+    slots[0, :count], slots[stages[0, 1] :, :count] = 1.0, 0.0
     for stage in range(len(stages) - 1):
         end = stages[stage + 1, 0]
         for index in range(stages[stage, 0], end):
-            slots[products[index, 0]] += slots[products[index, 1]] * slots[products[index, 2]]
+            out, a, b = products[index, 0], products[index, 1], products[index, 2]
+            _add_product(slots[out], slots[a], slots[b], count)
         # A long chain of unlikely answers would underflow. The last entry, with every item
         # at its answer, is never zero and so sets the message's scale.
-        size = slots[products[end - 1, 0]]
-        scales[stage] = 1.0
-        if not 1e-50 < size < 1e50:
-            scales[stage] = 1 / size
-            log_scale += math.log(size)
-            for slot in range(stages[stage, 1], stages[stage + 1, 1]):
-                slots[slot] *= scales[stage]
-    return log_scale + math.log(slots[-1])
+        for t in range(count):
+            size, work.scales[stage, t] = slots[products[end - 1, 0], t], 1.0
+            if not 1e-50 < size < 1e50:
+                work.scales[stage, t] = 1 / size
+                total[t] += log(size)
+                for slot in range(stages[stage, 1], stages[stage + 1, 1]):
+                    slots[slot, t] *= work.scales[stage, t]
+    result = slots[-1]
+    for t in range(count):
+        total[t] += log(result[t])
 
 
-@jit
-def _pass_back(
-    products: np.ndarray,
-    stages: np.ndarray,
-    slots: np.ndarray,
-    scales: np.ndarray,
-    by_slots: np.ndarray,
-) -> None:
+@lanewise
+def _pass_back(work: _Work, circuit: Circuit, count: int) -> None:
     """Find the derivative of the result's logarithm in every slot."""
-    for slot in range(len(slots)):
-        by_slots[slot] = 0.0
-    by_slots[-1] = 1 / slots[-1]
+    slots, by_slots, products, stages = work.slots, work.by_slots, circuit.products, circuit.stages
+    by_slots[:, :count] = 0.0
+    for t in range(count):
+        by_slots[-1, t] = 1 / slots[-1, t]
     for stage in range(len(stages) - 2, -1, -1):
-        if scales[stage] != 1.0:
-            for slot in range(stages[stage, 1], stages[stage + 1, 1]):
-                by_slots[slot] *= scales[stage]
-                slots[slot] /= scales[stage]
+        for t in range(count):
+            scale = work.scales[stage, t]
+            if scale != 1.0:
+                for slot in range(stages[stage, 1], stages[stage + 1, 1]):
+                    by_slots[slot, t] *= scale
+                    slots[slot, t] /= scale
         for index in range(stages[stage + 1, 0] - 1, stages[stage, 0] - 1, -1):
             out, a, b = products[index, 0], products[index, 1], products[index, 2]
-            by_slots[a] += by_slots[out] * slots[b]
-            by_slots[b] += by_slots[out] * slots[a]
+            _add_product(by_slots[a], by_slots[out], slots[b], count)
+            _add_product(by_slots[b], by_slots[out], slots[a], count)

@@ -4,50 +4,43 @@ import math
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
+from pm_shuffle.backend.jit import jit, lanewise
+from pm_shuffle.cca.families.elementary import exp, log, mills_ratio
 
-# Beyond this many standard deviations, tails are scaled so that they cannot underflow.
-_FAR = 25.0
-
-
-@jit(inline="always")
-def _tail(z: float, shift: float) -> tuple[float, float]:
-    """Return Φ(−|z|) and φ(z), both times exp(shift)."""
-    z = abs(z)
-    if z == np.inf:
-        return 0.0, 0.0
-    density = math.exp(shift - 0.5 * z * z) * (1 / math.sqrt(2 * math.pi))
-    if shift == 0.0:
-        return 0.5 * math.erfc(z * math.sqrt(0.5)), density
-    x = 1 / (z * z)
-    series = 1 - x * (1 - 3 * x * (1 - 5 * x * (1 - 7 * x * (1 - 9 * x * (1 - 11 * x)))))
-    return density * series / z, density
+_PEAK = 1 / math.sqrt(2 * math.pi)
+# As good as infinite, and its square is still a number.
+_FARTHEST = 1e100
 
 
-@jit
+@lanewise
 def normal_interval(a: float, b: float) -> tuple[float, float, float, float, float, float, float]:
     """Describe the interval (a, b] of a standard normal variable, however far out it lies.
 
     Returns log(Φ(b) − Φ(a)) and its derivatives in a and b; then Φ(a) / Φ(b) and Φ(b); then
     the derivatives of log Φ at a and at b.
     """
-    distance = max(a, -b)
-    shift = 0.5 * distance * distance if distance > _FAR else 0.0
-    tail_a, density_a = _tail(a, shift)
-    tail_b, density_b = _tail(b, shift)
-    scale = math.exp(-shift) if shift else 1.0
-    if b <= 0:
-        mass, cdf_a, cdf_b, top, unscale = tail_b - tail_a, tail_a, tail_b, tail_b * scale, 1.0
-    else:
-        cdf_a, cdf_b = (1 - tail_a * scale if a > 0 else tail_a), 1 - tail_b * scale
-        mass, top, unscale = (tail_a - tail_b if a > 0 else cdf_b - cdf_a), cdf_b, scale
+    size_a, size_b = min(abs(a), _FARTHEST), min(abs(b), _FARTHEST)
+    near, far = min(size_a, size_b), max(size_a, size_b)
+    # An interval on one side of zero is measured in the unit `scale`, so it cannot underflow.
+    is_low, is_high = b <= 0, a > 0
+    shift = near * near / 2 if is_low | is_high else 0.0
+    scale, fall = exp(-near * near / 2), exp((near - far) * (near + far) / 2)
+    peak = _PEAK if is_low | is_high else _PEAK * scale
+    density_a = peak if size_a <= size_b else peak * fall
+    density_b = peak if size_b <= size_a else peak * fall
+    tail_a, tail_b = density_a * mills_ratio(size_a), density_b * mills_ratio(size_b)
+
+    unscale = scale if is_high else 1.0
+    cdf_a = 1 - tail_a * scale if is_high else tail_a
+    cdf_b = tail_b if is_low else 1 - tail_b * unscale
+    mass = tail_a - tail_b if is_high else cdf_b - cdf_a
     inverse, inverse_b = 1 / mass, 1 / cdf_b
     return (
-        math.log(mass) - shift,
+        log(mass) - shift,
         -density_a * inverse,
         density_b * inverse,
         cdf_a * inverse_b,
-        top,
+        cdf_b * scale if is_low else cdf_b,
         density_a * unscale / cdf_a if cdf_a > 0 else 0.0,
         density_b * unscale * inverse_b,
     )

@@ -1,3 +1,5 @@
+import mpmath
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,6 +8,7 @@ from scipy.integrate import quad
 from scipy.special import ndtr, ndtri
 from scipy.stats import norm
 
+from pm_shuffle.cca.families import elementary
 from pm_shuffle.cca.families.bivariate_normal import bivariate_normal_cdf
 from pm_shuffle.cca.families.correlation import CorrelationLogDet
 from pm_shuffle.cca.families.residuals import residual_correlation
@@ -48,3 +51,20 @@ def test_an_edges_correlation_is_that_of_simulated_residuals(degrees, theta):
     ]
     expected = np.corrcoef(ndtri(ranks))[0, 1]
     assert residual_correlation(*degrees, theta) == pytest.approx(expected, abs=4 / n_rows**0.5)
+
+
+@numba.njit
+def elementary_values(x):
+    return elementary.exp(-x), elementary.log(x), elementary.mills_ratio(x)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.floats(1e-300, 700) | st.floats(0.5, 8))
+def test_the_elementary_functions_match_high_precision(x):
+    with mpmath.workdps(40):
+        expected = mpmath.exp(-x), mpmath.log(x), mpmath.ncdf(-x) / mpmath.npdf(x)
+    np.testing.assert_allclose(elementary_values(x), np.array(expected, float), rtol=2e-14)
+
+
+def test_their_ends():
+    assert elementary_values(np.inf)[::2] == (0, 0) and elementary_values(0.0)[:2] == (1, -np.inf)

@@ -102,3 +102,16 @@ def test_the_width_limit():
     plan_circuit(numbered_graph(20, combinations(range(MAX_WIDTH + 1), 2)))
     with pytest.raises(ValueError, match=r"'q0'.*'q11' are too dense.*PairwiseCCA"):
         plan_circuit(numbered_graph(20, [(0, 19), *combinations(range(MAX_WIDTH + 2), 2)]))
+
+
+def test_a_row_owes_nothing_to_the_others_in_its_batch():
+    rng = np.random.default_rng(0)
+    rows, latent = rng.integers(-1, [4, 2, 3] * 2, (150, 6)), rng.normal(0, 3, (150, 2))
+    rows[7, 1], latent[70] = 2, np.nan
+    parameters = SLOPE, CUTPOINTS, np.array([12, -6, 3, 35, 0, 9.0])
+    logp, by_latent, *shared = evaluate(KITE, rows, latent, *parameters)
+    assert logp[7] == -np.inf and np.isnan(logp[70])
+    alone = [evaluate(KITE, *each, *parameters) for each in zip(rows, latent, strict=True)]
+    np.testing.assert_allclose(logp, [each[0][0] for each in alone], rtol=1e-12)
+    np.testing.assert_allclose(by_latent, [each[1][0] for each in alone], rtol=1e-10, atol=1e-12)
+    np.testing.assert_allclose(shared[2], sum(each[4] for each in alone), rtol=1e-10)
