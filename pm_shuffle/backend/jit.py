@@ -1,4 +1,4 @@
-"""Numba's decorator, with a cache that follows every file that a kernel can reach."""
+"""Numba's decorators, with a cache that follows every file that a kernel can reach."""
 
 import re
 from collections.abc import Callable

@@ -1,22 +1,10 @@
-"""What all compiled code shares: decorators, random numbers and the acceptance rule."""
+"""What all compiled code shares: random numbers and the acceptance rule."""
 
 import math
 
 import numpy as np
-from numba import njit
 
-from pm_shuffle.backend.compat import NO_REFERENCE_COUNTS
-from pm_shuffle.backend.jit import jit
-
-# These allocate nothing, so they can skip reference counts, which cost more than a move.
-kernel = jit(**NO_REFERENCE_COUNTS)
-inline = njit(
-    error_model="numpy",
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    **NO_REFERENCE_COUNTS,
-)
+from pm_shuffle.backend.jit import inline
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 NEGLIGIBLE = -40.0  # a log ratio that vanishes beside 1 in double precision

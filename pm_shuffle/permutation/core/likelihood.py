@@ -9,8 +9,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from pm_shuffle.backend.compat import cgutils
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import exp_floor, inline
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import exp_floor
 
 _FLOATS, _INDICES = types.CPointer(types.float64), types.CPointer(types.uint32)
 # (rows, columns, parameters, each pair's row, each pair's column, their scores, how many pairs)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import inline, scale
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import scale
 
 LISTED, INSIDE, OUTSIDE = range(3)
 

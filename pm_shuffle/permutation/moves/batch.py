@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.permutation.core.kernels import inline
+from pm_shuffle.backend.jit import inline
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 
 BATCH = 128

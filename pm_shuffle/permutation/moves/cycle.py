@@ -12,13 +12,8 @@ import math
 
 import numpy as np
 
-from pm_shuffle.permutation.core.kernels import (
-    below,
-    exp_floor,
-    fill_uniforms,
-    inline,
-    kernel,
-)
+from pm_shuffle.backend.jit import inline, kernel
+from pm_shuffle.permutation.core.kernels import below, exp_floor, fill_uniforms
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.core.scores import Scores
 from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, score_swaps

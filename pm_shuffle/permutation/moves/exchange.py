@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pm_shuffle.permutation.core.kernels import accept, below, inline, kernel, uniform
+from pm_shuffle.backend.jit import inline, kernel
+from pm_shuffle.permutation.core.kernels import accept, below, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.core.scores import Scores, log_weight
 from pm_shuffle.permutation.moves.state import State, assign, score_two

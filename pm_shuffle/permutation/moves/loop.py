@@ -11,16 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import (
-    accept,
-    choose,
-    exponentiate,
-    inline,
-    kernel,
-    scale,
-    uniform,
-)
+from pm_shuffle.backend.jit import inline, jit, kernel
+from pm_shuffle.permutation.core.kernels import accept, choose, exponentiate, scale, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores, candidates
 from pm_shuffle.permutation.moves.state import FREE, State

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.permutation.core.kernels import below, fill_uniforms, inline, kernel, uniform
+from pm_shuffle.backend.jit import inline, kernel
+from pm_shuffle.permutation.core.kernels import below, fill_uniforms, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.core.scores import Scores, log_weight
 from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, score_swaps

@@ -8,16 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import (
-    accept,
-    below,
-    exponentiate,
-    inline,
-    kernel,
-    scale,
-    uniform,
-)
+from pm_shuffle.backend.jit import inline, jit, kernel
+from pm_shuffle.permutation.core.kernels import accept, below, exponentiate, scale, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood
 from pm_shuffle.permutation.core.scores import (
     INSIDE,

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import inline, uniform
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores, log_weight
 from pm_shuffle.permutation.moves.state import State, assign

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import inline
+from pm_shuffle.backend.jit import inline, jit
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import accept, below, inline, scale, uniform
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import accept, below, scale, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores
 from pm_shuffle.permutation.moves.state import State, assign

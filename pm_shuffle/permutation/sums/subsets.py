@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import choose, exponentiate, inline, scale
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import choose, exponentiate, scale
 
 MOST_ROWS = 16
 

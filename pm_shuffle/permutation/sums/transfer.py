@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from pm_shuffle.backend.jit import jit
-from pm_shuffle.permutation.core.kernels import choose, exponentiate, inline, scale
+from pm_shuffle.backend.jit import inline, jit
+from pm_shuffle.permutation.core.kernels import choose, exponentiate, scale
 
 MOST_WIDTH = 5
 

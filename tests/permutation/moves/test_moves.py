@@ -8,7 +8,7 @@ from numpy.random import default_rng
 from scipy import sparse
 
 import pm_shuffle as pms
-from pm_shuffle.permutation.core.kernels import inline
+from pm_shuffle.backend.jit import inline
 from pm_shuffle.permutation.core.likelihood import FLAT, SIGNATURE, Likelihood
 from pm_shuffle.permutation.moves import cycle, loop, looping, sweep
 from pm_shuffle.permutation.moves.batch import BATCH
