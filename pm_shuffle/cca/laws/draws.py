@@ -12,10 +12,9 @@ from pm_shuffle.cca.laws.probit import predict
 @jit
 def predictors(latent: np.ndarray, slope: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     """Return the sum of slope × factor for each row and item."""
-    result = np.empty((len(latent), loadings[0].max() + 1))
-    for row in range(len(latent)):
-        predict(loadings, slope, latent, row, result[row])
-    return result
+    result = np.empty((loadings[0].max() + 1, len(latent)))
+    predict(loadings, slope, latent, result)
+    return np.ascontiguousarray(result.T)
 
 
 def draw_answers(

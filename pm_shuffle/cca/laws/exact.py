@@ -18,7 +18,7 @@ from pm_shuffle.cca.families.elementary import log
 from pm_shuffle.cca.laws import lanes
 from pm_shuffle.cca.laws.elimination import Circuit
 from pm_shuffle.cca.laws.lanes import BATCH, times
-from pm_shuffle.cca.laws.probit import answer_bounds
+from pm_shuffle.cca.laws.probit import answer_bounds, predict
 
 
 class _Work(NamedTuple):
@@ -102,11 +102,8 @@ def _describe_items(
     total: np.ndarray,
 ) -> None:
     """Fill in the items' records and slots, and start the total with their own terms."""
-    count, total[:], work.predictors[:, : len(total)] = len(total), 0.0, 0.0
-    for at in range(len(slope)):
-        predictor, factor = work.predictors[circuit.loadings[0, at]], circuit.loadings[1, at]
-        for t in range(count):
-            predictor[t] += slope[at] * latent[t, np.uint32(factor)]
+    count, total[:] = len(total), 0.0
+    predict(circuit.loadings, slope, latent, work.predictors)
     for index in range(len(work.items)):
         item, predictor, epsilon = work.items[index], work.predictors[index], work.slots[1 + index]
         is_reversed = circuit.is_reversed[index]

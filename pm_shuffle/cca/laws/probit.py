@@ -56,12 +56,13 @@ def answer_bounds(cutpoints: np.ndarray, item: int, code: int) -> tuple[float, f
     return lower, cutpoints[item, code] if 0 <= code < n_cutpoints else np.inf
 
 
-@jit(inline="always")
+@lanewise
 def predict(
-    loadings: np.ndarray, slope: np.ndarray, latent: np.ndarray, row: int, predictor: np.ndarray
+    loadings: np.ndarray, slope: np.ndarray, latent: np.ndarray, predictors: np.ndarray
 ) -> None:
-    """Fill in each item's sum of slope × factor for one row."""
-    for item in range(len(predictor)):
-        predictor[item] = slope[item] * latent[row, loadings[1, item]]
-    for at in range(len(predictor), len(slope)):
-        predictor[loadings[0, at]] += slope[at] * latent[row, loadings[1, at]]
+    """Fill in each item's sum of slope × factor, in the first columns of items × rows."""
+    predictors[:, : len(latent)] = 0.0
+    for at in range(len(slope)):
+        predictor, factor = predictors[loadings[0, at]], np.uint32(loadings[1, at])
+        for t in range(len(latent)):
+            predictor[t] += slope[at] * latent[t, factor]
