@@ -17,8 +17,8 @@ from pm_shuffle.cca.laws.parameters import Parameters
 from pm_shuffle.cca.pairs.model import PairModel
 from pm_shuffle.cca.pairs.precision import (
     DiagonalPrecision,
+    Precision,
     StructuredPrecision,
-    Weights,
     joint_precision,
 )
 from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
@@ -93,7 +93,7 @@ class PairFit:
 
     model: PairModel
     vector: np.ndarray
-    precision: Weights
+    precision: Precision
     converged: bool = True
     probes: Any = None  # more sums of the correlations, for `joint_covariance`
 
@@ -173,7 +173,7 @@ class PairFit:
 
 
 def least_squares(
-    model: PairModel, precision: Weights, start: np.ndarray, tolerance: float = 1e-9
+    model: PairModel, precision: Precision, start: np.ndarray, tolerance: float = 1e-9
 ) -> PairFit:
     """Fit a model to the pairs' correlations with the given weights."""
 

@@ -9,15 +9,21 @@ from pm_shuffle.cca.pairs.statistics import JointStatistics, PairStatistics
 from pm_shuffle.cca.pairs.tables import PairTables
 
 
-class Weights(ABC):
+class Precision(ABC):
     """Weights by which a graph can be fitted."""
+
+    diagonal: np.ndarray
 
     @abstractmethod
     def times(self, values: np.ndarray) -> np.ndarray:
         """Multiply by a vector, or a dense or sparse matrix, with a row for each pair."""
 
     @abstractmethod
-    def without(self, pairs: np.ndarray) -> "Weights":
+    def block(self, pairs: np.ndarray) -> np.ndarray:
+        """Return the entries among some pairs."""
+
+    @abstractmethod
+    def without(self, pairs: np.ndarray) -> "Precision":
         """Return the weights when some pairs have no say."""
 
     def gram(self, jacobian: sparse.csr_array) -> np.ndarray:
@@ -25,7 +31,7 @@ class Weights(ABC):
         return as_dense(jacobian.T @ self.times(jacobian))
 
 
-class DiagonalPrecision(Weights):
+class DiagonalPrecision(Precision):
     """Weights that treat the pairs as independent, as a composite likelihood does."""
 
     def __init__(self, variance: np.ndarray) -> None:
@@ -44,7 +50,7 @@ class DiagonalPrecision(Weights):
         return DiagonalPrecision(_unknown_at(self._variance, pairs))
 
 
-class StructuredPrecision(Weights):
+class StructuredPrecision(Precision):
     """Weights that allow for the correlation between pairs, in memory of order items².
 
     Each pair keeps its own variance. Two pairs are correlated as Pearson correlations of normal
@@ -104,7 +110,7 @@ class StructuredPrecision(Weights):
         return StructuredPrecision(self._tables, self._corr, _unknown_at(self._variance, pairs))
 
 
-class MatrixPrecision(Weights):
+class MatrixPrecision(Precision):
     """Weights that are at hand as a matrix among the testable pairs."""
 
     def __init__(self, matrix: np.ndarray, testable: np.ndarray) -> None:
@@ -128,8 +134,6 @@ class MatrixPrecision(Weights):
         matrix[own] = matrix[:, own] = 0
         return MatrixPrecision(matrix, self._place >= 0)
 
-
-Precision = DiagonalPrecision | StructuredPrecision | MatrixPrecision
 
 # Integrating out untestable pairs takes a number for each of them and each pair.
 _MAX_ABSENT_ENTRIES = 10_000_000
