@@ -74,7 +74,8 @@ class Sweeper:
         # Beside windows, loops only free those that extreme scores hold still.
         light = moves is None and is_narrow_band(scores)
         self.looper = Looper(scores, self.rows, self.repeats, light)
-        self.moves, self.rounds = moves, ROUNDS
+        self.moves = moves
+        self.set_rounds(ROUNDS)
 
         self.scratch = np.empty((2, self.n), np.int32)
         self.batch, self.line = new_batch(), neighbours.new_line(self.n)
@@ -84,18 +85,17 @@ class Sweeper:
         self.reach, self.swap_acceptance = float(min(sizes.max(), 64)), 0.5
         self.tuned, self.next_refresh = 0, 0
 
-    @property
-    def plan(self) -> Sequence[str]:
-        return self._default_moves() if self.moves is None else self.moves
+    def set_rounds(self, rounds: int) -> None:
+        self.plan = self._default_moves(rounds) if self.moves is None else self.moves
 
-    def _default_moves(self) -> list[str]:
+    def _default_moves(self, rounds: int) -> list[str]:
         scores, moves = self.scores, []
         if len(self.small):
             moves.append("small_blocks")
         if len(self.rows) == 0:
             return moves
         if is_hamming(scores):
-            moves += ["cycles", "neighbours"] * self.rounds
+            moves += ["cycles", "neighbours"] * rounds
         elif is_blockwise(scores):
             moves.append("neighbours")
         elif is_narrow_band(scores):
