@@ -61,14 +61,16 @@ def final_fit(
     normal = _turned_as_given(problem, fit_above_floor(problem, outcome))
     problem = problem.with_graph(normal.model.graph)
     fit, unreachable = normal, _falls_short(normal, normal.model, normal.vector, 0)
+    # Only Gaussian edges can take the better weights, which sparse blanks need.
+    refit = toward_likelihood(normal)
     if not outcome.pairs:
         fit = replace(normal, model=problem.model([], family or FRANK))
-    elif family is FRANK or (family is None and _frank_may_serve(normal)):
+    elif family is FRANK or (family is None and refit is normal and _frank_may_serve(normal)):
         frank, lost = _frank_fit(problem, normal, turned)
         if family or not (lost.any() or _squares(frank) > _squares(normal) + _AS_WELL + len(lost)):
             fit, unreachable = replace(frank, converged=frank.converged and normal.converged), lost
     tests = indices.tests(normal, max(_squares(fit) - _squares(normal), 0))
-    if fit.vector is normal.vector and (refit := toward_likelihood(normal)) is not normal:
+    if fit.vector is normal.vector and refit is not normal:
         normal, fit = refit, replace(refit, model=fit.model)
     source = fit if outcome.pairs else normal
     errors, of_loadings = errors_with_doubt(source, outcome)

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import ndtr
 from scipy.stats import chi2, multivariate_normal
 
-from pm_shuffle import ItemGraph, learn_structure
+from pm_shuffle import ItemGraph, fit_structure, learn_structure
 from pm_shuffle.cca.families.correlation import draw_correlated
 from pm_shuffle.cca.laws.draws import draw_answers
 from pm_shuffle.cca.laws.parameters import Parameters
@@ -213,6 +213,14 @@ def test_five_items_of_thirty_give_honest_slopes():
     (loading, coverage), errors = np.mean(runs, axis=0), np.std(runs, axis=0) / 3
     assert abs(loading - 0.5**0.5) < 0.01 + 3 * errors[0]
     assert coverage > 0.9 - 3 * errors[1] > 0.75
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pairs_of_few_rows_keep_the_weights_of_whole_rows_by_default():
+    graph, corr = design(10, 0.4)
+    answers, graph = draw(five_random, 400, 0, graph, corr), graph.replace(edges=[EDGE])
+    default, normal = (fit_structure(answers, graph, family=name) for name in ("auto", "gaussian"))
+    pd.testing.assert_frame_equal(default.corr, normal.corr)
 
 
 def test_the_calibrated_deviance_at_the_truth_is_chi_square():
