@@ -59,3 +59,5 @@ _INLINE = dict.fromkeys(["forceinline", "no_cpython_wrapper", "no_cfunc_wrapper"
 inline = numba.njit(error_model="numpy", **_INLINE, **NO_REFERENCE_COUNTS)
 # The same for the bodies of loops over rows, where a fused multiply-add halves the work.
 lanewise = numba.njit(error_model="numpy", fastmath={"contract"}, **_INLINE, **NO_REFERENCE_COUNTS)
+# For a large helper with one caller, which would otherwise be optimised at each level of calls.
+spliced = numba.njit(error_model="numpy", inline="always", **NO_REFERENCE_COUNTS)

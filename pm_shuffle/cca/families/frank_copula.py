@@ -13,8 +13,8 @@ No term is negative, so no digit is lost. A negative θ mirrors the second axis.
 
 import math
 
+from pm_shuffle.backend.elementary import exp, log
 from pm_shuffle.backend.jit import jit, lanewise
-from pm_shuffle.cca.families.elementary import exp, log
 
 _SERIES_BELOW = 0.01
 

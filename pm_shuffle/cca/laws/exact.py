@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pm_shuffle.backend.elementary import log
 from pm_shuffle.backend.jit import jit, lanewise
-from pm_shuffle.cca.families.elementary import log
 from pm_shuffle.cca.laws import lanes
 from pm_shuffle.cca.laws.elimination import Circuit
 from pm_shuffle.cca.laws.lanes import BATCH, times

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from pm_shuffle.backend.elementary import exp, log
 from pm_shuffle.backend.jit import lanewise
-from pm_shuffle.cca.families.elementary import exp, log
 from pm_shuffle.cca.families.frank_copula import ZERO, Length, length, mean_density
 from pm_shuffle.cca.laws.probit import normal_interval
 

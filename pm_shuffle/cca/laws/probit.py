@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from pm_shuffle.backend.elementary import exp, log, mills_ratio
 from pm_shuffle.backend.jit import jit, lanewise
-from pm_shuffle.cca.families.elementary import exp, log, mills_ratio
 
 _PEAK = 1 / math.sqrt(2 * math.pi)
 # As good as infinite, and its square is still a number.

@@ -45,12 +45,6 @@ def below(stream: np.ndarray, count: int) -> int:
 
 
 @inline
-def exp_floor(x: float) -> float:
-    """A lower bound on exp(x), which settles most rejections."""
-    return 1 + x * (1 + x * (0.5 + x * (1 / 6)))
-
-
-@inline
 def accept(u: float, log_ratio: float, factor: float) -> bool:
     """For a uniform u, accept with probability min(1, factor × exp(log_ratio)). NaN rejects."""
     return u < factor * math.exp(log_ratio)

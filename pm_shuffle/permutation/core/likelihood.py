@@ -9,8 +9,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from pm_shuffle.backend.compat import cgutils
+from pm_shuffle.backend.elementary import exp
 from pm_shuffle.backend.jit import inline, jit
-from pm_shuffle.permutation.core.kernels import exp_floor
 
 _FLOATS, _INDICES = types.CPointer(types.float64), types.CPointer(types.uint32)
 # (rows, columns, parameters, each pair's row, each pair's column, their scores, how many pairs)
@@ -80,7 +80,7 @@ def log_densities(likelihood: Likelihood, rows: np.ndarray, columns: np.ndarray)
 
 @jit
 def log_means(likelihood: Likelihood, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The log of each row's weighted mean density over some layers of columns, to 5 digits."""
+    """The log of each row's weighted mean density over some layers of columns."""
     layers, n = columns.shape
     found, scores = np.empty(n), np.empty((layers, _CHUNK))
     rows, total, mass = np.empty(_CHUNK, np.int32), np.empty(_CHUNK), np.empty(_CHUNK)
@@ -96,18 +96,8 @@ def log_means(likelihood: Likelihood, columns: np.ndarray, weights: np.ndarray) 
         for k in range(layers):
             score, weight = scores[k], weights[k, start:]
             for t in range(count):
-                total[t] += weight[t] * _rough_exp(score[t] - top[t])
+                total[t] += weight[t] * exp(min(score[t] - top[t], 0.0))
                 mass[t] += weight[t]
         for t in range(count):
             top[t] += math.log(total[t] / mass[t])
     return found
-
-
-@inline
-def _rough_exp(x: float) -> float:
-    """For x up to 0. Unlike the library's, the compiler can work out several at once."""
-    x = x if x > -60 else -60.0
-    power = exp_floor((x if x < 0 else 0.0) / 256)
-    for _ in range(8):
-        power *= power
-    return power

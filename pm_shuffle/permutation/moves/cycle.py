@@ -1,150 +1,140 @@
-"""Leave or enter a cycle: the move that changes which rows are displaced, for Hamming priors.
+"""Enter and leave cycles: the move that changes which rows are displaced, for Hamming priors.
 
-A displaced row proposes to take its own column back from the row that holds it. A fixed row
-proposes the reverse. It has k + 1 choices: to trade with one of its block's k displaced rows, or
-with some other fixed row.
-
-Most proposals fail. Where k is large, the choices are padded to a constant number with some that
-do nothing. A batch of proposals is then known in advance, and its sure failures can be skipped.
+A row is either locked at home, or in a pool that may be paired in any way. Among `size` rows, a
+locked one has `size` times the weight of a pooled one at home. It proposes to join the pool after
+one of its k rows, or alone, and a pooled row proposes the reverse.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import inline, kernel
-from pm_shuffle.permutation.core.kernels import below, exp_floor, fill_uniforms
-from pm_shuffle.permutation.core.likelihood import Likelihood
-from pm_shuffle.permutation.core.scores import Scores
-from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, score_swaps
-from pm_shuffle.permutation.moves.exchange import exchange
-from pm_shuffle.permutation.moves.state import State
+from pm_shuffle.backend.jit import inline, spliced
+from pm_shuffle.permutation.core.kernels import fill_uniforms
+from pm_shuffle.permutation.core.likelihood import score_pairs
+from pm_shuffle.permutation.moves.neighbours import BATCH, Law, chance, weigh
 
-_FEW = 30  # displaced rows: with fewer, each accepted move would spoil much of its batch
+_ALONE = np.uint32(2**32 - 1)
+_CLAIMS = 4096  # cells of a hash table, a power of 2
 
 
-def padded_choices(before: np.ndarray, displaced: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """For each block, a number that its displaced rows will seldom reach, or else 0."""
-    wanted = 1.02 * displaced + 2 * np.sqrt(displaced)
-    padded = np.minimum(np.maximum(wanted, 0.9 * before + 0.1 * wanted), sizes)
-    return np.where(displaced > _FEW, padded, 0).astype(np.int64)
+class Table(NamedTuple):
+    """The state of some rows of one block, which are numbered by their places in it."""
+
+    places: np.ndarray  # 0, 1, ...
+    holder: np.ndarray
+    held: np.ndarray
+    weights: np.ndarray  # of each column with its holder, as if pooled
+    is_pooled: np.ndarray
+    queue: np.ndarray  # between rounds it opens with the pool, in order
+    claims: np.ndarray  # the last batch to claim a column, and then the count of batches
+    notes: np.ndarray  # rows of places, and of floats, for the proposals in hand
+    floats: np.ndarray
 
 
-@inline
-def _fill_pool(state: State, rows: np.ndarray, pool: np.ndarray, position: np.ndarray) -> int:
-    """Put the displaced rows first, and count them."""
-    displaced = 0
-    for t in range(len(rows)):
-        row = np.uint32(rows[t])
-        moved = state.pairing[row] != row
-        place = np.uint32(displaced + (not moved) * (len(rows) - 1 - t))
-        pool[place], position[row] = row, place
-        displaced += moved
-    return displaced
-
-
-@inline
-def _place(pool: np.ndarray, position: np.ndarray, row: int, place: int) -> None:
-    other = pool[place]
-    pool[position[row]], position[other] = other, position[row]
-    pool[place], position[row] = row, place
+def new_table(size: int) -> Table:
+    holder, held = np.empty((2, size), np.uint32)
+    return Table(
+        np.arange(size, dtype=np.uint32), holder, held, np.empty(size), np.empty(size, bool),
+        np.empty(2 * size + 1, np.uint32), np.zeros(_CLAIMS + 1, np.uint32),
+        np.empty((3, BATCH), np.uint32), np.empty((4, BATCH)),
+    )  # fmt: skip
 
 
 @inline
-def _screen(
-    state: State,
-    scores: Scores,
-    gamma: np.ndarray,
-    likelihood: Likelihood,
-    rows: np.ndarray,
-    pool: np.ndarray,
-    choices: int,
-    batch: Batch,
+def weigh_from(
+    law: Law, table: Table, rows: np.ndarray, first: int, found: np.ndarray, count: int
 ) -> None:
-    """Note each row's pick and the row there. Leave above 1 the density of a sure failure."""
-    for t in range(len(rows)):
-        pick = np.uint32(np.int64(batch.uniforms[2 * t] * choices))
-        batch.notes[2 * t], batch.notes[2 * t + 1] = pick, pool[pick]
-    for t in range(len(rows)):
-        row = np.uint32(rows[t])
-        holder = state.holder[row]
-        other = np.uint32(holder + (-np.int64(holder == row) & (batch.notes[2 * t + 1] - holder)))
-        add_swap(batch, t, row, state.pairing[row], other, state.pairing[other])
-    score_swaps(batch, likelihood, len(rows))
-    log_choices = math.log(choices)
-    for t in range(len(rows)):
-        row, other = batch.rows[2 * t], batch.rows[2 * t + 1]
-        column, other_column = batch.columns[2 * t + 1], batch.columns[2 * t]
-        log_ratio = batch.density[2 * t] + batch.density[2 * t + 1]
-        log_ratio -= state.density[row] + state.density[other]
-        log_ratio += (2 * (column == row) - 1) * (log_choices - gamma[scores.level[row]])
-        excess = batch.uniforms[2 * t + 1] * exp_floor(-log_ratio)
-        paired = (batch.notes[2 * t] == choices - 1) | (column == other)
-        batch.density[2 * t] = 0.0 if paired else 2.0 if other_column == other else excess
+    """Like `weigh`, for the columns from `first` on, and fast where many rows are at home."""
+    columns, at_home = table.places[first:], law.at_home[first:]
+    score_pairs(law.likelihood, rows, columns, found, count)
+    for t in range(count):
+        home, away = at_home[t], found[t]
+        found[t] = home if rows[t] == columns[t] else away
+
+
+@spliced
+def _propose(table: Table, first: int, count: int, pool: np.ndarray) -> None:
+    """Note the column that each row of a batch would trade for, its holder and their weight.
+
+    Proposals that could affect one another get an infinite weight, which fails: those with another
+    row of the batch, and all but the first to claim a column. No accepted move changes which.
+    """
+    uniforms, before, claims = table.floats[0], table.floats[1], table.claims
+    others, rows, claimed = table.notes[0], table.notes[1], table.notes[2]
+    places, held, holder = table.places[first:], table.held[first:], table.holder[first:]
+    is_pooled, stamp = table.is_pooled[first:], np.uint32(claims[_CLAIMS] + 1)
+    pool[len(pool) - 1], claims[_CLAIMS] = _ALONE, stamp
+    for t in range(count):
+        others[t] = pool[np.uint32(np.int32(uniforms[t] * len(pool)))]
+    for t in range(count):
+        place, picked, own = places[t], others[t], held[t]
+        others[t] = own if is_pooled[t] else place if picked == _ALONE else picked
+    for t in range(count):
+        other, cell = others[t], others[t] & np.uint32(_CLAIMS - 1)
+        rows[t], before[t], claimed[t] = table.holder[other], table.weights[other], claims[cell]
+        claims[cell] = stamp
+    for t in range(count):
+        third = rows[t] ^ holder[t] ^ places[t]  # one of the two holders is the row itself
+        outside = min(np.uint32(others[t] - first), np.uint32(third - first)) >= count
+        valid, weight = (outside | (others[t] == places[t])) & (claimed[t] != stamp), before[t]
+        before[t] = weight if valid else np.inf
+
+
+@spliced
+def _flip_batch(
+    stream: np.ndarray, law: Law, table: Table, size: int, first: int, count: int, pool: np.ndarray
+) -> int:
+    """`pool` has the pooled rows outside the batch, and room for the choice to be alone."""
+    uniforms, before = table.floats[0], table.floats[1]
+    here, there = table.floats[2], table.floats[3]
+    others, rows, taken = table.notes[0], table.notes[1], table.notes[2]
+    fill_uniforms(stream, uniforms, count)
+    _propose(table, first, count, pool)
+    weigh_from(law, table, rows, first, here, count)
+    weigh(law, table.holder[first:], others, there, count)
+    fill_uniforms(stream, uniforms, count)
+    weights, is_pooled = table.weights[first:], table.is_pooled[first:]
+    joining, accepted = math.log(len(pool) / size), 0
+    for t in range(count):
+        log_ratio = here[t] + there[t] - before[t] - weights[t]
+        uniforms[t] -= chance(log_ratio + (-joining if is_pooled[t] else joining))
+    for t in range(count):
+        taken[np.uint64(accepted)] = t
+        accepted += uniforms[t] < 0
+    for t in taken[:accepted]:
+        place = np.uint32(first + t)
+        other, row, other_row = others[t], table.holder[place], rows[t]
+        table.holder[place], table.held[other_row], table.weights[place] = other_row, place, here[t]
+        table.holder[other], table.held[row], table.weights[other] = row, other, there[t]
+        table.is_pooled[place] ^= True
+    return accepted
 
 
 @inline
-def _still_fails(state: State, pool: np.ndarray, batch: Batch, t: int) -> bool:
-    return (
-        (batch.density[2 * t] > 1)
-        & (pool[batch.notes[2 * t]] == batch.notes[2 * t + 1])
-        & (state.pairing[batch.rows[2 * t]] == batch.columns[2 * t + 1])
-        & (state.pairing[batch.rows[2 * t + 1]] == batch.columns[2 * t])
-    )
+def enqueue(table: Table, first: int, end: int, tail: int) -> int:
+    for place in table.places[first:end]:
+        table.queue[np.uint64(tail)] = place
+        tail += table.is_pooled[place]
+    return tail
 
 
-@kernel
-def cycle_moves(
-    state: State,
-    scores: Scores,
-    gamma: np.ndarray,
-    likelihood: Likelihood,
-    blocks: np.ndarray,
-    padded: np.ndarray,
-    counts: np.ndarray,
-    scratch: np.ndarray,
-    batch: Batch,
-) -> None:
-    """Visit each row of `blocks` once, and count each block's displaced rows in `counts`."""
-    pool, position = scratch[0], scratch[1]
-    for block in blocks:
-        members = scores.members[scores.starts[block] : scores.starts[block + 1]]
-        size, least = len(members), padded[block]
-        displaced = _fill_pool(state, members, pool, position)
-        for start in range(0, size, BATCH):
-            rows, skipped = members[start : start + BATCH], 0
-            fill_uniforms(state.stream, batch.uniforms, 2 * len(rows))
-            if least:
-                _screen(state, scores, gamma, likelihood, rows, pool, least, batch)
-            for t in range(len(rows)):
-                if displaced < least and _still_fails(state, pool, batch, t):
-                    skipped += 1
-                    continue
-                row = rows[t]
-                cost, entering = gamma[scores.level[row]], state.pairing[row] == row
-                if entering:
-                    factor = float(max(displaced + 1, least))
-                    pick = int(batch.uniforms[2 * t] * factor)
-                    paired = pick == factor - 1
-                    if displaced == size - 1 if paired else pick >= displaced:
-                        continue
-                    if paired:
-                        pick = displaced + below(state.stream, size - displaced - 1)
-                        pick += pick >= position[row]
-                        factor *= size - displaced - 1
-                    other = pool[pick]
-                else:
-                    other = state.holder[row]
-                    paired = state.pairing[row] == other
-                    factor = 1 / max(displaced - paired, least)
-                    factor /= size - displaced + 1 if paired else 1
-                if paired:
-                    cost += gamma[scores.level[other]]
-                u = batch.uniforms[2 * t + 1]
-                if exchange(state, likelihood, row, other, -cost if entering else cost, factor, u):
-                    for k in range(1 + paired):
-                        place = displaced if entering else displaced - 1
-                        _place(pool, position, other if k else row, place)
-                        displaced += 1 if entering else -1
-            state.tally[1] += skipped
-        counts[block] = displaced
+@spliced
+def flip_all(
+    stream: np.ndarray, law: Law, table: Table, size: int, width: int, pooled: int
+) -> tuple[int, int, int]:
+    """Visit the rows in batches. Return the new pool's ends in the queue, and the moves accepted.
+
+    A batch takes its rows from the head of the queue, and puts those now pooled at its tail.
+    """
+    head, tail, accepted = 0, pooled, 0
+    for first in range(0, size, width):
+        count = min(width, size - first)
+        for is_pooled in table.is_pooled[first : first + count]:
+            head += is_pooled
+        accepted += _flip_batch(
+            stream, law, table, size, first, count, table.queue[head : tail + 1]
+        )
+        tail = enqueue(table, first, first + count, tail)
+    return head, tail, accepted

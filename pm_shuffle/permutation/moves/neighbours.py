@@ -1,20 +1,30 @@
 """Swap the holders of two columns with similar features, which any likelihood tolerates."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pm_shuffle.backend.jit import inline, kernel
+from pm_shuffle.backend.elementary import exp
+from pm_shuffle.backend.jit import inline, kernel, lanewise, spliced
 from pm_shuffle.permutation.core.kernels import below, fill_uniforms, uniform
-from pm_shuffle.permutation.core.likelihood import Likelihood
+from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores, log_weight
-from pm_shuffle.permutation.moves.batch import BATCH, Batch, add_swap, score_swaps
 from pm_shuffle.permutation.moves.state import State, assign
 
-ANY, UNIFORM, DISPLACED = range(3)
+BATCH = 128  # proposals, which are scored and tested together in the processor's vector lanes
 _MOST_FEATURES = 10
 _EAGER = 0.95  # if every swap were accepted, a flat target could make the passes periodic
+
+
+class Law(NamedTuple):
+    """The log weights of pairs, up to terms that no swap changes.
+
+    A part that is None is compiled away.
+    """
+
+    likelihood: Likelihood
+    prior: tuple[Scores, np.ndarray] | None  # with gamma
+    at_home: np.ndarray | None  # replaces the weight of a row with its own column
 
 
 class Line(NamedTuple):
@@ -22,14 +32,8 @@ class Line(NamedTuple):
 
     columns: np.ndarray
     holders: np.ndarray
-    density: np.ndarray
-    starts: np.ndarray  # of the runs
-    couples: np.ndarray  # places in the line, two by two
-
-
-def new_line(n: int) -> Line:
-    kinds = np.uint32, np.uint32, np.float64, np.int32, np.uint32
-    return Line(*(np.empty(n + 1, kind) for kind in kinds))
+    weights: np.ndarray
+    batch: np.ndarray  # rows of floats for the proposals in hand
 
 
 def similarity_key(features: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -58,109 +62,127 @@ def similarity_key(features: np.ndarray, rng: np.random.Generator) -> np.ndarray
     return key
 
 
-@inline
-def _line_up(state: State, order: np.ndarray, starts: np.ndarray, among: int, line: Line) -> int:
-    size = 0
-    for run in range(len(starts) - 1):
-        line.starts[run] = size
-        for column in order[starts[run] : starts[run + 1]]:
-            holder = state.holder[np.uint32(column)]
-            line.columns[size], line.holders[size] = column, holder
-            size += (among != DISPLACED) | (holder != column)
-    line.starts[len(starts) - 1] = size
-    for t in range(size):
-        line.density[t] = state.density[line.holders[t]]
-    return size
+def new_line(size: int) -> Line:
+    columns, holders = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    return Line(columns, holders, np.empty(size), np.empty((3, BATCH)))
 
 
 @inline
-def _couple(stream: np.ndarray, line: Line, runs: int, reach: float) -> int:
-    """Give each place one partner in its run, and count the couples."""
-    count = 0
-    for run in range(runs):
-        start, size = line.starts[run], line.starts[run + 1] - line.starts[run]
-        if size < 2:
-            continue
-        # Some passes jump further, so that every pair of columns can meet.
-        span = size ** uniform(stream) + reach if uniform(stream) < 0.1 else reach
-        step, done = 1 + below(stream, min(int(span), size // 2)), 0
-        turn = below(stream, size)
-        while size - done > 1:
-            step = min(step, (size - done) // 2)
-            for t in range(done + turn, done + turn + step):
-                line.couples[2 * count] = start + t - size * (t >= size)
-                line.couples[2 * count + 1] = start + t + step - size * (t + step >= size)
-                count += 1
-            done += 2 * step
-    return count
+def fold(place: int, size: int) -> int:
+    """A line has the even places of a run first, and then the odd ones."""
+    return np.uint64((place >> 1) + (place & 1) * ((size + 1) >> 1))
 
 
 @inline
-def _settle(
-    state: State,
-    scores: Scores,
-    gamma: np.ndarray,
-    among: int,
-    line: Line,
-    couples: np.ndarray,
-    batch: Batch,
+def _add_prior(
+    prior: Any, rows: np.ndarray, columns: np.ndarray, found: np.ndarray, count: int
 ) -> None:
-    """Accept or reject a batch. No place is in two couples, so their order does not matter."""
+    if prior is not None:
+        for t in range(count):
+            found[t] += log_weight(*prior, rows[t], columns[t])
+
+
+@inline
+def _send_home(
+    at_home: Any, rows: np.ndarray, columns: np.ndarray, found: np.ndarray, count: int
+) -> None:
+    if at_home is not None:
+        is_home = False
+        for t in range(count):
+            is_home |= rows[t] == columns[t]
+        for t in range(count if is_home else 0):
+            if rows[t] == columns[t]:
+                found[t] = at_home[rows[t]]
+
+
+@inline
+def weigh(law: Law, rows: np.ndarray, columns: np.ndarray, found: np.ndarray, count: int) -> None:
+    score_pairs(law.likelihood, rows, columns, found, count)
+    _add_prior(law.prior, rows, columns, found, count)
+    _send_home(law.at_home, rows, columns, found, count)
+
+
+@lanewise
+def chance(log_ratio: float) -> float:
+    """The least of 1 and exp(log_ratio). NaN gives 0."""
+    return exp(0.0 if log_ratio > 0 else log_ratio)
+
+
+@inline
+def _trade(uniforms: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    for t in range(len(first)):
+        one, other, taken = first[t], second[t], uniforms[t] < 0
+        first[t], second[t] = other if taken else one, one if taken else other
+
+
+@spliced
+def _swap_batch(stream: np.ndarray, law: Law, line: Line, a: int, b: int, count: int) -> int:
+    """Couple the places from `a` on with those from `b` on, and count the swaps accepted."""
+    uniforms, new_a, new_b = line.batch[0], line.batch[1], line.batch[2]
+    rows_a, rows_b = line.holders[a : a + count], line.holders[b : b + count]
+    old_a, old_b = line.weights[a:], line.weights[b:]
+    weigh(law, rows_b, line.columns[a:], new_a, count)
+    weigh(law, rows_a, line.columns[b:], new_b, count)
+    fill_uniforms(stream, uniforms, count)
+    for t in range(count):
+        uniforms[t] -= _EAGER * chance(new_a[t] + new_b[t] - old_a[t] - old_b[t])
     accepted = 0
-    for t in range(len(couples) // 2):
-        first, second = couples[2 * t], couples[2 * t + 1]
-        row, other = batch.rows[2 * t], batch.rows[2 * t + 1]
-        log_ratio = batch.density[2 * t] + batch.density[2 * t + 1]
-        log_ratio -= line.density[first] + line.density[second]
-        for k in range(2 * (among == ANY)):
-            mover = batch.rows[2 * t + k]
-            log_ratio += log_weight(scores, gamma, mover, batch.columns[2 * t + k])
-            log_ratio -= log_weight(scores, gamma, mover, batch.columns[2 * t + 1 - k])
-        returns = (row == batch.columns[2 * t]) | (other == batch.columns[2 * t + 1])
-        u = batch.uniforms[t] * (1 / _EAGER)
-        batch.notes[accepted] = t
-        allowed = (u < 1) & (not (returns & (among == DISPLACED)))
-        accepted += allowed & (u < math.exp(log_ratio if log_ratio > -40 else -40.0))
-    for t in batch.notes[:accepted]:
-        for k in range(2):
-            place = couples[2 * t + 1 - k]
-            line.holders[place] = batch.rows[2 * t + k]
-            line.density[place] = batch.density[2 * t + k]
-    state.tally[0] += accepted
-    state.tally[1] += len(couples) // 2
+    for t in range(count):
+        taken, one, other = uniforms[t] < 0, new_a[t], new_b[t]
+        kept, other_kept = old_a[t], old_b[t]
+        old_a[t], old_b[t] = one if taken else kept, other if taken else other_kept
+        accepted += taken
+    _trade(uniforms, rows_a, rows_b)
+    return accepted
+
+
+@spliced
+def swap_passes(
+    stream: np.ndarray, law: Law, line: Line, size: int, reach: float, passes: int
+) -> tuple[int, int]:
+    """Each pass couples the even places with odd ones, all at one offset of up to `reach`.
+
+    Return the swaps accepted, and made.
+    """
+    odd, accepted = size // 2, 0
+    even = size - odd
+    passes = min(passes, max(size - 1, 0))
+    for _ in range(passes):
+        # Some passes jump further, so that every even place can meet every odd one.
+        span = size ** uniform(stream) + reach if uniform(stream) < 0.1 else reach
+        shift = below(stream, min(int(span / 2), odd // 2) + 1)
+        shift = odd - shift if uniform(stream) < 0.5 else shift
+        for a, b, count in ((0, even + shift, odd - shift), (even - shift, even, shift)):
+            for done in range(0, count, BATCH):
+                some = min(BATCH, count - done)
+                accepted += _swap_batch(stream, law, line, a + done, b + done, some)
+    return accepted, passes * odd
 
 
 @kernel
 def neighbour_swaps(
     state: State,
-    scores: Scores,
-    gamma: np.ndarray,
-    likelihood: Likelihood,
+    law: Law,
+    line: Line,
     order: np.ndarray,
     starts: np.ndarray,
-    among: int,
     reach: float,
     passes: int,
-    line: Line,
-    batch: Batch,
-) -> None:
-    """In each pass, couple each column with one up to `reach` places away in its run of `order`.
-
-    Among UNIFORM columns the prior cancels. It also does among the DISPLACED columns of a
-    Hamming prior, if no row returns to its place.
-    """
-    size = _line_up(state, order, starts, among, line)
-    for _ in range(passes):
-        total = _couple(state.stream, line, len(starts) - 1, reach)
-        for start in range(0, total, BATCH):
-            count = min(BATCH, total - start)
-            couples = line.couples[2 * start : 2 * (start + count)]
-            for t in range(count):
-                first, second = couples[2 * t], couples[2 * t + 1]
-                row, other = line.holders[first], line.holders[second]
-                add_swap(batch, t, row, line.columns[first], other, line.columns[second])
-            score_swaps(batch, likelihood, count)
-            fill_uniforms(state.stream, batch.uniforms, count)
-            _settle(state, scores, gamma, among, line, couples, batch)
-    for t in range(size):
-        assign(state, line.holders[t], line.columns[t], line.density[t])
+) -> tuple[int, int]:
+    """Swaps within each run of columns in `order`. Return how many were accepted, and made."""
+    accepted = made = 0
+    for run in range(len(starts) - 1):
+        size = starts[run + 1] - starts[run]
+        turned = False
+        for t in range(size):
+            if t % 2 == 0:  # so that any two columns can meet, as a prior may allow no other swap
+                turned = (uniform(state.stream) < 0.5) & (t + 1 < size)
+            column, place = np.uint32(order[starts[run] + t]), fold(t ^ turned, size)
+            line.columns[place], line.holders[place] = column, state.holder[column]
+        weigh(law, line.holders, line.columns, line.weights, size)
+        tally = swap_passes(state.stream, law, line, size, reach, passes)
+        accepted, made = accepted + tally[0], made + tally[1]
+        score_pairs(law.likelihood, line.holders, line.columns, line.weights, size)
+        for t in range(size):
+            assign(state, line.holders[t], line.columns[t], line.weights[t])
+    return accepted, made

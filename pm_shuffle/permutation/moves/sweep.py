@@ -8,9 +8,9 @@ import numpy as np
 from pm_shuffle.permutation.core.kernels import new_stream
 from pm_shuffle.permutation.core.likelihood import FLAT, Likelihood
 from pm_shuffle.permutation.core.scores import Scores, candidate_counts
-from pm_shuffle.permutation.moves import cycle, neighbours, small_blocks, windows
-from pm_shuffle.permutation.moves.batch import new_batch
+from pm_shuffle.permutation.moves import neighbours, small_blocks, windows
 from pm_shuffle.permutation.moves.exchange import blind_swaps
+from pm_shuffle.permutation.moves.hamming import Cycler
 from pm_shuffle.permutation.moves.looping import MANY_CANDIDATES, Looper
 from pm_shuffle.permutation.moves.proposed import Proposal, prior_proposal, proposed_swaps
 from pm_shuffle.permutation.moves.state import State, Target, new_state
@@ -27,7 +27,8 @@ MOVES = (
 )
 _LEAST_PROPOSALS = 200  # fewer would cost less than the call
 _MOST_ORDERS = 8
-ROUNDS, ROUNDS_ALONE = 3, 2  # of a Hamming prior's moves, between draws of NUTS or cheaper ones
+_SWAPS = 2.4  # that each column should have accepted in a round
+ROUNDS, ROUNDS_ALONE = 4, 3  # of a Hamming prior's moves, between draws of NUTS or cheaper ones
 
 
 def is_hamming(scores: Scores) -> bool:
@@ -68,34 +69,30 @@ class Sweeper:
         small = (sizes <= small_blocks.MOST_ROWS) & (not matching)
         self.small = np.flatnonzero(small & (sizes > 1))
         large = ~small if hard and moves is None else np.ones(len(sizes), bool)
-        self.large = np.flatnonzero(large)
         self.rows = np.flatnonzero(large[scores.block]).astype(np.int32)
         self.repeats = max(1, _LEAST_PROPOSALS // self.n)
         # Beside windows, loops only free those that extreme scores hold still.
         light = moves is None and is_narrow_band(scores)
         self.looper = Looper(scores, self.rows, self.repeats, light)
-        self.moves = moves
-        self.set_rounds(ROUNDS)
+        self.plan, self.rounds = self._default_moves() if moves is None else moves, ROUNDS
 
-        self.scratch = np.empty((2, self.n), np.int32)
-        self.batch, self.line = new_batch(), neighbours.new_line(self.n)
-        self.padded, self.displaced = np.zeros((2, len(sizes)), np.int64)
+        self.cycler: Cycler | None = None
         self.proposal: tuple[np.ndarray, Proposal] | None = None
         self.orders: list[tuple[np.ndarray, np.ndarray]] = []
         self.reach, self.swap_acceptance = float(min(sizes.max(), 64)), 0.5
         self.tuned, self.next_refresh = 0, 0
 
     def set_rounds(self, rounds: int) -> None:
-        self.plan = self._default_moves(rounds) if self.moves is None else self.moves
+        self.rounds = rounds
 
-    def _default_moves(self, rounds: int) -> list[str]:
+    def _default_moves(self) -> list[str]:
         scores, moves = self.scores, []
         if len(self.small):
             moves.append("small_blocks")
         if len(self.rows) == 0:
             return moves
         if is_hamming(scores):
-            moves += ["cycles", "neighbours"] * rounds
+            moves.append("cycles")
         elif is_blockwise(scores):
             moves.append("neighbours")
         elif is_narrow_band(scores):
@@ -135,7 +132,7 @@ class Sweeper:
     def _refresh(self, target: Target, rng: np.random.Generator) -> None:
         """Sort the columns and balance their prices, at ever longer intervals."""
         self.next_refresh = math.ceil(1.4 * self.tuned) + 2
-        if "neighbours" in self.plan:
+        if {"neighbours", "cycles"} & set(self.plan):
             order = self._order(target.state, target.likelihood, rng)
             self.orders = [*self.orders, order][-_MOST_ORDERS:]
         if {"loops", "forced_loops"} & set(self.plan):
@@ -170,11 +167,10 @@ class Sweeper:
         windows.redraw_windows(*target, windows.steps_of(self.scores.width))
 
     def _cycles(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
-        counts = self.padded, self.displaced
-        for _ in range(min(self.repeats, 4)):
-            cycle.cycle_moves(*target, self.large, *counts, self.scratch, self.batch)
-        if tune:
-            self.padded = cycle.padded_choices(*counts, np.diff(self.scores.starts))
+        self.cycler = self.cycler or Cycler(self.scores)
+        effort = self.rounds * min(self.repeats, 4), self._passes(), self.reach
+        swaps = self.cycler.sweep(target, *self._any_order(rng), *effort, tune)
+        self._count_swaps(target.state, *swaps, tune)
 
     def _proposed(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         passes = (1 if self.looper.tabled else 2) * self.repeats
@@ -184,19 +180,34 @@ class Sweeper:
         blind_swaps(*target, 2 * self.n * self.repeats)
 
     def _neighbours(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
-        among = neighbours.UNIFORM if is_blockwise(self.scores) else neighbours.ANY
-        among = neighbours.DISPLACED if is_hamming(self.scores) else among
-        order, edges = self.orders[int(rng.random() * len(self.orders))]
+        state, scores, gamma, likelihood = target
+        cancels = is_blockwise(scores) and not is_hamming(scores)
+        law = neighbours.Law(likelihood, None if cancels else (scores, gamma), None)
         # More passes make up for a low acceptance, unless the prior leaves them no chance.
-        hopeless = among == neighbours.ANY and self.swap_acceptance < 0.05
-        passes = (2 if hopeless else round(2.4 / max(self.swap_acceptance, 0.25))) * self.repeats
-        tally = target.state.tally
-        accepted, made = tally
-        neighbours.neighbour_swaps(
-            *target, order, edges, among, self.reach, passes, self.line, self.batch
+        passes = self._passes() if cancels or self.swap_acceptance >= 0.05 else 2
+        order, edges = self._any_order(rng)
+        swaps = neighbours.neighbour_swaps(
+            state,
+            law,
+            neighbours.new_line(len(order)),
+            order,
+            edges,
+            self.reach,
+            passes * self.repeats,
         )
-        if tune and tally[1] > made:
-            acceptance = float((tally[0] - accepted) / (tally[1] - made))
+        self._count_swaps(state, *swaps, tune)
+
+    def _any_order(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return self.orders[int(rng.random() * len(self.orders))]
+
+    def _passes(self) -> int:
+        return round(_SWAPS / max(self.swap_acceptance, 0.25))
+
+    def _count_swaps(self, state: State, accepted: int, made: int, tune: bool) -> None:
+        state.tally[0] += accepted
+        state.tally[1] += made
+        if tune and made:
+            acceptance = accepted / made
             self.swap_acceptance += 0.2 * (acceptance - self.swap_acceptance)
             self.reach = min(max(self.reach * math.exp(2 * (acceptance - 0.4)), 3.0), self.n + 3.0)
 

@@ -8,7 +8,7 @@ from scipy.integrate import quad
 from scipy.special import ndtr, ndtri
 from scipy.stats import norm
 
-from pm_shuffle.cca.families import elementary
+from pm_shuffle.backend import elementary
 from pm_shuffle.cca.families.bivariate_normal import bivariate_normal_cdf
 from pm_shuffle.cca.families.correlation import CorrelationLogDet
 from pm_shuffle.cca.families.residuals import residual_correlation

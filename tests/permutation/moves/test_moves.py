@@ -1,6 +1,3 @@
-from functools import cache
-from types import FunctionType
-
 import numba
 import numpy as np
 import pytest
@@ -8,14 +5,12 @@ from numpy.random import default_rng
 from scipy import sparse
 
 import pm_shuffle as pms
-from pm_shuffle.backend.jit import inline
 from pm_shuffle.permutation.core.likelihood import FLAT, SIGNATURE, Likelihood
-from pm_shuffle.permutation.moves import cycle, loop, looping, sweep
-from pm_shuffle.permutation.moves.batch import BATCH
-from pm_shuffle.permutation.moves.exchange import exchange
+from pm_shuffle.permutation.moves import loop, looping, sweep
 from pm_shuffle.permutation.moves.forward import prior_chain
+from pm_shuffle.permutation.moves.neighbours import BATCH
 from pm_shuffle.permutation.moves.sweep import Sweeper
-from pm_shuffle.permutation.structures import Hamming, from_table
+from pm_shuffle.permutation.structures import from_table
 from tests.permutation.reference import FALSE_ALARM, invariance_p_value, log_weights
 from tests.permutation.small_priors import PRIORS, pairings_of
 
@@ -37,7 +32,7 @@ def moves_for(name):
     return [*moves, "neighbours"] + ["cycles"] * ("hamming" in name)
 
 
-def set_up(name, moves, choices=0, bonus=0.0):
+def set_up(name, moves, bonus=0.0, adjust=lambda sweeper: None):
     rng = np.random.default_rng(2)
     prior, matrix = PRIORS[name][0](), PRIORS[name][1]
     structure, gamma = prior.owner.op.structure, prior.owner.inputs[-1].data.copy()
@@ -54,7 +49,7 @@ def set_up(name, moves, choices=0, bonus=0.0):
 
     for _ in range(10):
         move(structure.reference, tune=True)
-    sweeper.padded[:] = choices
+    adjust(sweeper)
     return move, pairings, log_weights(pairings, matrix - 0.5 * (y - x.T) ** 2), rng
 
 
@@ -116,49 +111,42 @@ def test_a_draw_from_a_large_tangle_of_candidates_forgets_its_start():
     assert abs(one.mean() - other.mean()) < 4 * (one - other).std() / np.sqrt(n)
 
 
-@pytest.mark.parametrize("choices", [3, 5])
-def test_padding_the_choices_of_a_large_file_keeps_the_posterior(choices):
-    assert invariance_p_value(*set_up("hamming", ["cycles"], choices), draws=10_000) > FALSE_ALARM
+def as_in_a_large_file(width):
+    """One round, in batches of `width`, on a copy that leaves out many of the rows at home."""
+
+    def adjust(sweeper):
+        sweeper.rounds, sweeper.reach = 1, 2 * width - 1
+        sweeper.cycler.log_counts[:] = np.log(4 * width - 3)
+        sweeper.cycler.least_log_share, sweeper.cycler.typical = -np.inf, -0.5
+
+    return adjust
 
 
-@pytest.mark.parametrize(("n", "noise"), [(300, 1), (700, 0.05), (3000, 0.5)])
-def test_skipping_sure_failures_changes_no_draw(n, noise, monkeypatch):
-    rng = np.random.default_rng(n)
-    x = rng.normal(size=(n, 1)) / noise
-    likelihood = Likelihood(_squared_error.address, x + rng.normal(size=(n, 1)), x, np.zeros(n))
-    structure = Hamming(rng.integers(2, size=n), None)
-    gamma = np.log(n * noise) + rng.uniform(-3, 0, n)
-
-    def run():
-        sweeper, pairing, rng = Sweeper(structure.scores), structure.reference, default_rng(0)
-        for t in range(60):
-            pairing = sweeper.sweep(pairing, gamma, likelihood, rng, t < 30).pairing
-        assert sweeper.padded.all()
-        return pairing
-
-    skipping = run()
-    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(_still_fails=_never))
-    np.testing.assert_array_equal(run(), skipping)
+@pytest.mark.parametrize("width", [1, 2, 3])
+@pytest.mark.parametrize("name", ["hamming", "hamming by row"])
+def test_batches_and_a_share_of_the_rows_keep_the_posterior(name, width):
+    moving = set_up(name, ["cycles"], adjust=as_in_a_large_file(width))
+    assert invariance_p_value(*moving, draws=20_000) > FALSE_ALARM
 
 
-@inline
-def _never(state, pool, batch, t):
-    return False
+def test_a_slightly_wrong_prior_is_caught():
+    move, pairings, logs, rng = set_up("hamming", ["cycles"], adjust=as_in_a_large_file(2))
+    logs = logs + 0.2 * (pairings == np.arange(6)).sum(axis=1)
+    assert invariance_p_value(move, pairings, logs, rng, draws=20_000) < FALSE_ALARM
 
 
-@cache
-def cycle_moves_with(**changes):
-    right = cycle.cycle_moves.py_func
-    return numba.njit(FunctionType(right.__code__, right.__globals__ | changes))
-
-
-def test_a_wrong_acceptance_ratio_is_caught(monkeypatch):
-    @inline
-    def no_hastings_factor(state, likelihood, row, other, log_ratio, factor, u):
-        return exchange(state, likelihood, row, other, log_ratio, min(factor, 1.0), u)
-
-    monkeypatch.setattr(cycle, "cycle_moves", cycle_moves_with(exchange=no_hastings_factor))
-    assert invariance_p_value(*set_up("hamming", ["cycles"])) < FALSE_ALARM
+def test_under_a_strong_signal_rows_that_are_nearly_at_home_come_loose():
+    """Their moves involve close neighbours alone, which a wide batch would bar."""
+    n, rng = 4000, default_rng(0)
+    structure = pms.HammingPermutation.dist(n, gamma=0.0).owner.op.structure
+    x, gamma = rng.normal(0, 30, (n, 1)), np.log([0.8 * n])
+    truth = structure.draw(rng, gamma, 1)[0]
+    y = x[truth] + rng.normal(size=(n, 1))
+    likelihood = Likelihood(_squared_error.address, y, x, np.zeros(n))
+    sweeper, pairing = Sweeper(structure.scores), structure.reference
+    for _ in range(150):
+        pairing = sweeper.sweep(pairing, gamma, likelihood, rng, True).pairing
+    assert ((y - x[pairing]) ** 2).mean() - ((y - x[truth]) ** 2).mean() < 4 * np.sqrt(2 / n)
 
 
 def drift(prior, moves, noise=1.0, files=600):
@@ -184,7 +172,7 @@ def drift(prior, moves, noise=1.0, files=600):
 
 
 LONG = {
-    "cycles": lambda: pms.HammingPermutation.dist(5 * BATCH, mismatch_rate=0.3),
+    "cycles": lambda: pms.HammingPermutation.dist(15 * BATCH, mismatch_rate=0.3),
     "neighbours": lambda: pms.BlockPermutation.dist([0] * 5 * BATCH),
     "windows": lambda: pms.BandedPermutation.dist(300, 3, scores=[0, -0.5, -1, -1]),
     "loops": lambda: pms.BandedPermutation.dist(300, 5),
