@@ -18,9 +18,14 @@ _COLLINEAR = 1e13  # a condition number at which rounding passes for curvature
 
 @np.errstate(all="ignore")
 def maximise(
-    function: Smooth, x: np.ndarray, root: np.ndarray | None, steps: int, tolerance: float
+    function: Smooth,
+    x: np.ndarray,
+    root: np.ndarray | None,
+    steps: int,
+    tolerance: float,
+    ceiling: float = np.inf,
 ) -> np.ndarray:
-    """L-BFGS, until it expects to gain less than `tolerance`.
+    """L-BFGS, until it expects to gain less than `tolerance`, or has passed `ceiling`.
 
     `root @ root.T` is a guess at the inverse of the negative Hessian.
     """
@@ -29,7 +34,7 @@ def maximise(
     for _ in range(steps if np.isfinite(value) else 0):
         direction = _direction(gradient, memory, root)
         slope = gradient @ direction
-        if not slope > (2 * tolerance if memory or root is not None else 0):
+        if value > ceiling or not slope > (2 * tolerance if memory or root is not None else 0):
             break
         for _ in range(40):
             new_value, new_gradient = function(x + direction)

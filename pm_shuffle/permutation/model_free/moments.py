@@ -15,6 +15,7 @@ from pm_shuffle.permutation.model_free.partners import Partners, block_sums, cha
 _LEAST_KEPT = 0.2  # a link's chance of being right, below which its weight grows no more
 _PAIRS, _LEAST_LAYERS, _MOST_LAYERS = 5e5, 3, 16  # pairs times parameters, to aim for
 _TOLERANCE, _RUNAWAY = 1e-4, 3.0
+_UNBOUNDED = 30.0  # times what Newton's step would gain: a maximum is never so high
 
 
 def layer_count(analysis: Analysis) -> int:
@@ -67,11 +68,13 @@ def _root(
         return value, gradient @ axes
 
     start = np.zeros(axes.shape[1])
-    t = optimise.maximise(along, start, np.eye(len(start)), 50, _TOLERANCE)
+    value, newton = along(start)
+    ceiling = value + _UNBOUNDED * (1 + newton @ newton)
+    t = optimise.maximise(along, start, np.eye(len(start)), 50, _TOLERANCE, ceiling)
     # Only a prior can stop slopes that run far beyond Newton's step.
     slopes = analysis.basis[analysis.predictors()]
     slopes = slopes / np.linalg.norm(slopes, axis=1)[:, None] @ axes
-    near, far = (np.linalg.norm(slopes @ each) for each in (along(start)[1], t))
+    near, far = (np.linalg.norm(slopes @ each) for each in (newton, t))
     if not (far < _RUNAWAY * (near + 1) and np.linalg.norm(gradient := along(t)[1]) < 1):
         return None
     root, is_peak = optimise.whiten(along, t)
