@@ -40,6 +40,7 @@ class Relaxation:
     wander: np.ndarray | float = 1.0  # the mode's variance in each direction
     overshoot: float = 0.0  # minus the other steps' autocorrelation
     acceptance: float = 1.0
+    fixed_rho: np.ndarray | None = None  # once tuning has ended
     tuned: int = 0
     next_refresh: int = field(init=False)
 
@@ -54,7 +55,8 @@ class Relaxation:
         self.tuned += tune
         if tune and self.tuned == self.next_refresh:
             self._refresh(function, x)
-        rho = self._coefficients(tune)
+        rho = self._coefficients(tune) if self.fixed_rho is None else self.fixed_rho
+        self.fixed_rho = None if tune else rho
         if self.anchor is None or rho.min() == 1:
             return point, False
         root, whiten, newton = self.root, self.whiten, function(self.anchor)[1] @ self.root

@@ -133,12 +133,12 @@ def loops(
             work += 1
             if len(choices):
                 first, count = scores.indptr[row], scores.indptr[row + 1] - scores.indptr[row]
-                left, pick = uniform(state.stream) * choices[first + count - 1], 0
+                left = uniform(state.stream) * choices[first + count - 1]
+                column = scores.indices[first]  # read beside the weights, so that the waits overlap
                 if not left > 0:
                     break
                 for t in range(np.uint64(first), np.uint64(first + count - 1)):
-                    pick += choices[t] < left
-                column = scores.indices[first + pick]
+                    column += (scores.indices[t + np.uint64(1)] - column) * (choices[t] < left)
             else:
                 count = _posterior_weights(scores, gamma, likelihood, prices, row, scratch)
                 place = -1
