@@ -2,7 +2,8 @@
 
 A row is either locked at home, or in a pool that may be paired in any way. Among `size` rows, a
 locked one has `size` times the weight of a pooled one at home. It proposes to join the pool after
-one of its k rows, or alone, and a pooled row proposes the reverse.
+one of its k rows, or alone, and a pooled row proposes the reverse. That suits batches. Where they
+would be too narrow to pay, rows are visited one by one, and the pool is drawn afterwards.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pm_shuffle.backend.jit import inline, spliced
-from pm_shuffle.permutation.core.kernels import fill_uniforms
+from pm_shuffle.permutation.core.kernels import accept, below, fill_uniforms, uniform
 from pm_shuffle.permutation.core.likelihood import score_pairs
 from pm_shuffle.permutation.moves.neighbours import BATCH, Law, chance, weigh
 
@@ -52,6 +53,13 @@ def weigh_from(
     for t in range(count):
         home, away = at_home[t], found[t]
         found[t] = home if rows[t] == columns[t] else away
+
+
+@inline
+def _exchange(table: Table, column: int, other: int, weight: float, other_weight: float) -> None:
+    row, other_row = table.holder[column], table.holder[other]
+    table.holder[column], table.held[other_row], table.weights[column] = other_row, column, weight
+    table.holder[other], table.held[row], table.weights[other] = row, other, other_weight
 
 
 @spliced
@@ -104,20 +112,55 @@ def _flip_batch(
         taken[np.uint64(accepted)] = t
         accepted += uniforms[t] < 0
     for t in taken[:accepted]:
-        place = np.uint32(first + t)
-        other, row, other_row = others[t], table.holder[place], rows[t]
-        table.holder[place], table.held[other_row], table.weights[place] = other_row, place, here[t]
-        table.holder[other], table.held[row], table.weights[other] = row, other, there[t]
-        table.is_pooled[place] ^= True
+        _exchange(table, np.uint32(first + t), others[t], here[t], there[t])
+        table.is_pooled[np.uint32(first + t)] ^= True
     return accepted
 
 
 @inline
-def enqueue(table: Table, first: int, end: int, tail: int) -> int:
+def _enqueue(table: Table, first: int, end: int, tail: int) -> int:
     for place in table.places[first:end]:
         table.queue[np.uint64(tail)] = place
         tail += table.is_pooled[place]
     return tail
+
+
+@inline
+def draw_pool(stream: np.ndarray, table: Table, size: int) -> int:
+    """Pool the displaced rows, and each other one by its chance. Queue them, and count them."""
+    for first in range(0, size, BATCH):
+        count, uniforms = min(BATCH, size - first), table.floats[0]
+        is_pooled, held, places = table.is_pooled[first:], table.held[first:], table.places[first:]
+        fill_uniforms(stream, uniforms, count)
+        for t in range(count):
+            is_pooled[t] = (held[t] != places[t]) | (uniforms[t] * (size + 1) < 1)
+    return _enqueue(table, 0, size, 0)
+
+
+@spliced
+def flip_singly(stream: np.ndarray, law: Law, table: Table, size: int) -> int:
+    """A row at home proposes to trade with any other, and a displaced one to go home."""
+    rows, columns, found, accepted = table.notes[0], table.notes[1], table.floats[0], 0
+    log_home, log_choices = math.log(size + 1), math.log(size - 1)
+    for place in table.places[:size]:
+        pick, is_home = below(stream, size - 1), table.held[place] == place
+        other = np.uint32(pick + (pick >= place)) if is_home else table.held[place]
+        rows[0], rows[1], columns[0], columns[1] = (
+            table.holder[other],
+            table.holder[place],
+            place,
+            other,
+        )
+        score_pairs(law.likelihood, rows, columns, found, 2)
+        here = found[0] if is_home else law.at_home[place]
+        there = law.at_home[other] if rows[1] == other else found[1]
+        homes = 1 + ((rows[0] == other) | (rows[1] == other))  # that the move makes or ends
+        log_ratio = here + there - table.weights[place] - table.weights[other]
+        log_ratio += (2 * is_home - 1) * (log_choices - homes * log_home)
+        if accept(uniform(stream), log_ratio, 1.0):
+            _exchange(table, place, other, here, there)
+            accepted += 1
+    return accepted
 
 
 @spliced
@@ -136,5 +179,5 @@ def flip_all(
         accepted += _flip_batch(
             stream, law, table, size, first, count, table.queue[head : tail + 1]
         )
-        tail = enqueue(table, first, first + count, tail)
+        tail = _enqueue(table, first, first + count, tail)
     return head, tail, accepted

@@ -14,19 +14,14 @@ from pm_shuffle.backend.jit import inline, kernel, spliced
 from pm_shuffle.permutation.core.kernels import fill_uniforms
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
 from pm_shuffle.permutation.core.scores import Scores
-from pm_shuffle.permutation.moves.cycle import Table, enqueue, flip_all, new_table, weigh_from
-from pm_shuffle.permutation.moves.neighbours import (
-    BATCH,
-    Law,
-    Line,
-    chance,
-    fold,
-    new_line,
-    swap_passes,
-)
+from pm_shuffle.permutation.moves import cycle, neighbours
+from pm_shuffle.permutation.moves.cycle import Table
+from pm_shuffle.permutation.moves.neighbours import BATCH, Law, Line, chance, fold, swap_passes
 from pm_shuffle.permutation.moves.state import Target, rescore
 
-_LEAST_SHARE, _LEAST_ROWS = 0.15, 200  # of those at home, that are copied
+_LEAST_LOG_SHARE = math.log(0.15)  # of the rows at home, that are copied
+_SPARE = 30  # rows copied beyond the displaced ones' number, so that a small block is whole
+_LEAST_WIDTH = 5  # of a batch
 
 
 class _Effort(NamedTuple):
@@ -36,7 +31,9 @@ class _Effort(NamedTuple):
     passes: int
     reach: float
     typical: float  # a row's density, below which its share grows
-    least_log_share: float
+    counts: np.ndarray  # of the displaced rows to expect in each block
+    log_wanted: np.ndarray  # of the rows at home to copy from each block
+    least_width: int
 
 
 class _Choice(NamedTuple):
@@ -50,13 +47,12 @@ class Cycler:
 
     def __init__(self, scores: Scores) -> None:
         n, sizes = len(scores.block), np.diff(scores.starts)
-        self.counts = 1 + sizes / 4  # a guess at each block's displaced rows, plus one
-        self.log_counts, self.typical = np.log(self.counts), -np.inf
-        self.least_log_share = min(math.log(max(_LEAST_SHARE, _LEAST_ROWS / n)), 0.0)
+        self.counts, self.typical = sizes / 4, -np.inf
+        self.log_wanted = np.log(self.counts + _SPARE)
         members, places = np.empty((2, n), np.uint32)
         self.choice = _Choice(np.empty(n, bool), members, places)
         self.most = int(sizes.max())
-        self.table, self.line = new_table(self.most), new_line(self.most)
+        self.table, self.line = cycle.new_table(self.most), neighbours.new_line(self.most)
         self.copies: tuple[np.ndarray, ...] = ()
 
     def sweep(
@@ -78,47 +74,37 @@ class Cycler:
         law = Law(Likelihood(address, *self.copies[:2], *rest), None, self.copies[2])
         if tune:
             self.typical = float(np.median(state.density[:: 1 + len(state.density) // 200]))
-        effort = _Effort(rounds, passes, reach, self.typical, self.least_log_share)
-        swaps = _sweep(
-            target, order, starts, self.log_counts, effort, self.choice, law, self.table, self.line
+        effort = _Effort(
+            rounds, passes, reach, self.typical, self.counts, self.log_wanted, _LEAST_WIDTH
         )
+        swaps = _sweep(target, order, starts, effort, self.choice, law, self.table, self.line)
         rescore(state, likelihood)
         if tune:
             displaced = state.pairing != np.arange(len(state.pairing), dtype=np.int32)
-            counts = 1 + np.bincount(scores.block[displaced], minlength=len(self.counts))
+            counts = np.bincount(scores.block[displaced], minlength=len(self.counts))
             self.counts = np.maximum(counts, 0.7 * self.counts + 0.3 * counts)
-            self.log_counts = np.log(self.counts)
+            self.log_wanted = np.log(self.counts + _SPARE)
         return swaps
 
 
 @inline
-def _log_share(effort: _Effort, log_count: float, gamma: float, density: float) -> float:
+def _log_share(effort: _Effort, block: int, gamma: float, density: float) -> float:
     """A guess at the odds that a row is displaced, up to 1."""
-    log_odds = log_count - gamma + max(effort.typical - density, 0.0)
-    return min(max(log_odds, effort.least_log_share), 0.0)
+    log_odds = effort.log_wanted[np.uint32(block)] - gamma + max(effort.typical - density, 0.0)
+    return min(max(log_odds, _LEAST_LOG_SHARE), 0.0)
 
 
 @spliced
-def _choose(
-    target: Target,
-    log_counts: np.ndarray,
-    effort: _Effort,
-    is_chosen: np.ndarray,
-    floats: np.ndarray,
-) -> None:
+def _choose(target: Target, effort: _Effort, is_chosen: np.ndarray, floats: np.ndarray) -> None:
     state, scores, gamma, _ = target
     uniforms, logs = floats[0], floats[1]
     for first in range(0, len(is_chosen), BATCH):
-        some, block, level = (
-            is_chosen[first : first + BATCH],
-            scores.block[first:],
-            scores.level[first:],
-        )
-        density, pairing = state.density[first:], state.pairing[first:]
+        some, pairing = is_chosen[first : first + BATCH], state.pairing[first:]
+        block, level, density = scores.block[first:], scores.level[first:], state.density[first:]
         fill_uniforms(state.stream, uniforms, len(some))
         for t in range(len(some)):
             own_gamma = gamma[np.uint32(level[t])]
-            logs[t] = _log_share(effort, log_counts[np.uint32(block[t])], own_gamma, density[t])
+            logs[t] = _log_share(effort, block[t], own_gamma, density[t])
         for t in range(len(some)):
             some[t] = (uniforms[t] < chance(logs[t])) | (pairing[t] != first + t)
 
@@ -134,7 +120,7 @@ def _take(source: np.ndarray, rows: np.ndarray, copy: np.ndarray) -> None:
 def _copy_in(
     target: Target,
     rows: np.ndarray,
-    log_count: float,
+    block: int,
     effort: _Effort,
     places: np.ndarray,
     law: Law,
@@ -148,7 +134,7 @@ def _copy_in(
     score_pairs(law.likelihood, table.places, table.places, at_home, size)
     for t in range(size):
         own_gamma = gamma[np.uint32(scores.level[rows[t]]) if len(gamma) > 1 else 0]
-        log_share = _log_share(effort, log_count, own_gamma, at_home[t])
+        log_share = _log_share(effort, block, own_gamma, at_home[t])
         at_home[t] += own_gamma + log_share - math.log(size + 1)
     for t in range(size):
         places[rows[t]] = t
@@ -156,11 +142,9 @@ def _copy_in(
         held[t] = state.pairing[rows[t]]
     for t in range(size):
         held[t] = places[held[t]]
-    fill_uniforms(state.stream, table.weights, size)
     for t in range(size):
         table.holder[held[t]] = t
-        table.is_pooled[t] = (held[t] != t) | (table.weights[t] * (size + 1) < 1)
-    weigh_from(law, table, table.holder, 0, table.weights, size)
+    cycle.weigh_from(law, table, table.holder, 0, table.weights, size)
 
 
 @spliced
@@ -184,7 +168,6 @@ def _sweep(
     target: Target,
     order: np.ndarray,
     starts: np.ndarray,
-    log_counts: np.ndarray,
     effort: _Effort,
     choice: _Choice,
     law: Law,
@@ -192,7 +175,7 @@ def _sweep(
     line: Line,
 ) -> tuple[int, int]:
     state, accepted, made = target.state, 0, 0
-    _choose(target, log_counts, effort, choice.is_chosen, table.floats)
+    _choose(target, effort, choice.is_chosen, table.floats)
     for run in range(len(starts) - 1):
         size = 0
         for row in order[starts[run] : starts[run + 1]]:
@@ -200,13 +183,17 @@ def _sweep(
             size += choice.is_chosen[np.uint32(row)]
         if size < 2:
             continue
-        rows, log_count = choice.members[:size], log_counts[target.scores.block[choice.members[0]]]
-        _copy_in(target, rows, log_count, effort, choice.places, law, table)
+        rows, block = choice.members[:size], target.scores.block[choice.members[0]]
+        _copy_in(target, rows, block, effort, choice.places, law, table)
         # A batch bars moves among its own rows, which are neighbours, so it must be narrow.
-        width = min(1 + int(min(math.exp(log_count) / 4, effort.reach / 2)), BATCH)
-        pooled = enqueue(table, 0, size, 0)
+        width = min(1 + int(min(effort.counts[block] / 4, effort.reach / 2)), BATCH)
+        pooled = cycle.draw_pool(state.stream, table, size) if width >= effort.least_width else 0
         for _ in range(effort.rounds):
-            head, tail, flipped = flip_all(state.stream, law, table, size, width, pooled)
+            if width >= effort.least_width:
+                head, tail, flipped = cycle.flip_all(state.stream, law, table, size, width, pooled)
+            else:
+                flipped = cycle.flip_singly(state.stream, law, table, size)
+                head, tail = 0, cycle.draw_pool(state.stream, table, size)
             swaps = _swap_all(state.stream, law, table, line, table.queue[head:tail], effort)
             pooled, accepted, made = tail - head, accepted + swaps[0], made + swaps[1]
             state.tally[0] += flipped

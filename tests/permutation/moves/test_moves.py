@@ -6,7 +6,7 @@ from scipy import sparse
 
 import pm_shuffle as pms
 from pm_shuffle.permutation.core.likelihood import FLAT, SIGNATURE, Likelihood
-from pm_shuffle.permutation.moves import loop, looping, sweep
+from pm_shuffle.permutation.moves import hamming, loop, looping, sweep
 from pm_shuffle.permutation.moves.forward import prior_chain
 from pm_shuffle.permutation.moves.neighbours import BATCH
 from pm_shuffle.permutation.moves.sweep import Sweeper
@@ -116,15 +116,15 @@ def as_in_a_large_file(width):
 
     def adjust(sweeper):
         sweeper.rounds, sweeper.reach = 1, 2 * width - 1
-        sweeper.cycler.log_counts[:] = np.log(4 * width - 3)
-        sweeper.cycler.least_log_share, sweeper.cycler.typical = -np.inf, -0.5
+        sweeper.cycler.counts[:], sweeper.cycler.log_wanted[:], sweeper.cycler.typical = 99, 0, -0.5
 
     return adjust
 
 
 @pytest.mark.parametrize("width", [1, 2, 3])
 @pytest.mark.parametrize("name", ["hamming", "hamming by row"])
-def test_batches_and_a_share_of_the_rows_keep_the_posterior(name, width):
+def test_batches_and_a_share_of_the_rows_keep_the_posterior(name, width, monkeypatch):
+    monkeypatch.setattr(hamming, "_LEAST_WIDTH", 2)  # so that a width of 1 goes row by row
     moving = set_up(name, ["cycles"], adjust=as_in_a_large_file(width))
     assert invariance_p_value(*moving, draws=20_000) > FALSE_ALARM
 
