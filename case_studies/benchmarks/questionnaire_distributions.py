@@ -140,7 +140,7 @@ def beside_probit(seed):
             quiet=True, callback=lambda trace, draw: stamps.append(time.process_time()),
         )  # fmt: skip
         rates = az.ess(idata, var_names=["slope"])["slope"].values / (stamps[-1] - stamps[-1001])
-        rows.append({"model": name, "mean": rates.mean(), "least": rates.min()})
+        rows.append({"seed": seed, "model": name, "mean": rates.mean(), "least": rates.min()})
     return rows
 
 
@@ -157,7 +157,8 @@ def main(argv=None):
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--peers", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args(argv)
+    parser.add_argument("--runs", type=int, default=3)
+    options, _ = parser.parse_known_args(argv)
     cases = [
         ("plain probit", "6 edges", [5_000]),
         ("exact", "6 edges", [500, 5_000, 50_000]),
@@ -175,7 +176,8 @@ def main(argv=None):
             "Forward draws", in_new_process(draws, "large", 100_000, options.seed), digits=2
         )
         print_table("Sampling", [in_new_process(sampling, "large", options.seed)], digits=1)
-        print_table("Effective draws of the slopes per second", beside_probit(options.seed), 1)
+        rates = [row for run in range(options.runs) for row in beside_probit(options.seed + run)]
+        print_table("Effective draws of the slopes per second", rates, 1)
     if options.peers:
         design = "6 edges" if options.quick else "large"
         row = {"design": design, "CPU s": lavaan_seconds(design, options.seed)}

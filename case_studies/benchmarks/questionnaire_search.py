@@ -92,7 +92,7 @@ def main(argv=None):
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--peers", action="store_true")
     parser.add_argument("--seed", type=int, default=0, help="the seed of the first data set")
-    options = parser.parse_args(argv)
+    options, _ = parser.parse_known_args(argv)
     seeds, peers = range(options.seed, options.seed + 10), ["lavaan"] * options.peers
     if options.quick:
         searches = [("6 edges", method, seeds[:1]) for method in ["posterior", *peers]]

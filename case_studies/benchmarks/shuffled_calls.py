@@ -1,11 +1,13 @@
 """CPU time and peak memory of the priors, adjust, MCEM, the results and the plots, as files grow.
 
-With --large, also pms.sample on a million rows and adjust and MCEM on ten million.
+With --large, also MCEM under each prior, pms.sample on a million rows, and both point fits on
+ten million.
 """
 
 import argparse
 import resource
 import sys
+import time
 import tracemalloc
 from functools import partial
 from itertools import product
@@ -28,7 +30,7 @@ from pm_shuffle.backend.compat import from_groups, groups_of
 PRIORS = ["base", "rate by row", "blocks of 4", "band", "sparse scores", "matching"]
 
 
-def prior_costs(case, sizes, seed):
+def prior_costs(case, sizes, seed, with_mcem):
     rows = []
     for n in [400, *sizes]:  # the first compiles
         model, building = timed(build, case, n, seed)
@@ -46,8 +48,33 @@ def prior_costs(case, sizes, seed):
         tracemalloc.stop()
         step.stop_tuning()
         row["sweep ms"] = 1e3 * np.median([timed(step.step, point)[1] for _ in range(5)])
+        if with_mcem:
+            row["mcem s"] = timed(pms.mcem, model, random_seed=seed, progressbar=False)[1]
         rows.append(row)
     return rows[1:]
+
+
+def peer_costs(sizes, seed):
+    """How PyMC alone grows. At 100,000 rows, postlink's linear fit is as long as 200 draws."""
+    rows, stamps = [], []
+    for n in sizes:
+        model = build("mixture", n, seed)
+        known = build("pairing known", n, seed)
+        gradient, point = known.compile_dlogp(), known.initial_point()
+        row = {
+            "rows": n,
+            "gradient with the pairing known, ms": 1e3
+            * np.median([timed(gradient, point)[1] for _ in range(21)]),
+        }
+        if n <= 10**5:
+            pm.sample(
+                200, tune=500, chains=1, model=model, random_seed=seed, nuts_sampler="pymc",
+                initvals={"beta": model.truth}, quiet=True, compute_convergence_checks=False,
+                callback=lambda trace, draw: stamps.append(time.process_time()),
+            )  # fmt: skip
+            row["200 draws of the mixture, s"] = stamps[-1] - stamps[-201]
+        rows.append(row)
+    return rows
 
 
 def fit_costs(fitter, case, n, seed, calls):
@@ -139,8 +166,9 @@ def main(argv=None):
     seed, quick = options.seed, options.quick
     sizes = [800] if quick else [10**3, 10**5, 10**6]
     cases = PRIORS[: 1 if quick else None]
-    costs = [row for case in cases for row in in_new_process(prior_costs, case, sizes, seed)]
-    print_table("Priors", costs, digits=2)
+    costs = [in_new_process(prior_costs, case, sizes, seed, options.large) for case in cases]
+    print_table("Priors", [row for each in costs for row in each], digits=2)
+    print_table("Peers", in_new_process(peer_costs, sizes, seed), digits=2)
     cases = ["base", "learned rate", "Poisson, learned rate"]
     fits = [
         (f, *each, seed, 6) for f in (pms.adjust, pms.mcem) for each in product(cases, sizes[:2])

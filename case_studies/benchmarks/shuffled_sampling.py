@@ -11,6 +11,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -76,7 +77,14 @@ def comparisons(sizes, draws, seed, variants):
         rows.append(
             row("base", "base", middle, "count") | {"against": "blind swaps", "theirs": blind}
         )
-    return [each | {"ratio": each["pms.sample"] / each["theirs"]} for each in rows]
+    return rows
+
+
+def medians(rows):
+    """Over the runs, each of which has its own data. Ratios are taken within a run."""
+    table = pd.DataFrame(rows).eval("ratio = `pms.sample` / theirs\nplain = `pm.sample` / theirs")
+    runs = table.groupby(["model", "against", "rows", "of"], sort=False)
+    return runs.median().join(runs["ratio"].agg(["min", "max", "size"])).reset_index()
 
 
 FIRST_DRAW = """
@@ -90,14 +98,30 @@ with pm.Model():
     pm.sample(1, tune=1, chains=1, nuts_sampler="pymc", compute_convergence_checks=False)
 print(sum(os.times()[:4]))
 """
+FIRST_ANSWER = """
+import os, numpy as np, pymc as pm
+if {fits}:
+    import pm_shuffle as pms
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    y = X.sum(axis=1) + np.sin(np.arange(1000))
+    y[::5] = np.roll(y[::5], 1)
+    with pm.Model():
+        mean = X @ pm.Normal("beta", 0, 5, shape=3)
+        perm = pms.HammingPermutation("perm", 1000, mismatch_rate=pm.Beta("rate", 41, 161))
+        pm.Normal("y", mean[perm], pm.HalfNormal("sigma", 5), observed=y)
+        pms.adjust(progressbar=False).summary()
+print(sum(os.times()[:4]))
+"""
 
 
 def set_up_times():
-    """CPU seconds from starting Python to a first draw, with empty caches and then full ones."""
+    """CPU seconds from starting Python to a first result, with empty caches and then full ones."""
     shuffled = 'mean[pms.HammingPermutation("p", 1000, mismatch_rate=0.2)]'
     scripts = {
-        "no pairing": FIRST_DRAW.format(imports="", mean="mean"),
-        "with pm_shuffle": FIRST_DRAW.format(imports="import pm_shuffle as pms", mean=shuffled),
+        "importing PyMC": FIRST_ANSWER.format(fits=False),
+        "adjust": FIRST_ANSWER.format(fits=True),
+        "a draw, no pairing": FIRST_DRAW.format(imports="", mean="mean"),
+        "a draw": FIRST_DRAW.format(imports="import pm_shuffle as pms", mean=shuffled),
     }
     rows = [{"cache": "cold"}, {"cache": "warm"}]
     for name, script in scripts.items():
@@ -111,20 +135,23 @@ def set_up_times():
                     [sys.executable, "-c", script], env=env, capture_output=True, check=True
                 )
                 row[name] = float(run.stdout.split()[-1])
-    return [row | {"added": row["with pm_shuffle"] - row["no pairing"]} for row in rows]
+    return rows
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--main", action="store_true", help="only against the two main peers")
     options, _ = parser.parse_known_args(argv)
     sizes, draws = ([400], 50) if options.quick else ([10**3, 10**4, 10**5], 4000)
     rows = comparisons(sizes, draws, options.seed, not options.main)
-    print_table("Effective draws per CPU second", rows, digits=2)
+    for run in range(1, 1 if options.quick else options.runs):
+        rows += comparisons(sizes, draws, options.seed + run, False)
+    print_table("Effective draws per CPU second", medians(rows), digits=2)
     if not options.quick and not options.main:
-        print_table("CPU seconds to the first draw", set_up_times(), digits=1)
+        print_table("CPU seconds to the first result", set_up_times(), digits=1)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 
 from pm_shuffle.backend.jit import inline, kernel, spliced
 from pm_shuffle.permutation.core.kernels import fill_uniforms
-from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
+from pm_shuffle.permutation.core.likelihood import score_pairs
 from pm_shuffle.permutation.core.scores import Scores
 from pm_shuffle.permutation.moves import cycle, neighbours
 from pm_shuffle.permutation.moves.cycle import Table
@@ -53,7 +53,8 @@ class Cycler:
         self.choice = _Choice(np.empty(n, bool), members, places)
         self.most = int(sizes.max())
         self.table, self.line = cycle.new_table(self.most), neighbours.new_line(self.most)
-        self.copies: tuple[np.ndarray, ...] = ()
+        self.at_home = np.empty(self.most)
+        self.copies: tuple[np.ndarray, ...] = ()  # of the likelihood's two tables
 
     def sweep(
         self,
@@ -67,11 +68,12 @@ class Cycler:
     ) -> tuple[int, int]:
         """Move the blocks that are the runs of `order`. Return the swaps accepted, and made."""
         state, scores, _, likelihood = target
-        address, rows, columns, *rest = likelihood
-        shapes = [(self.most, rows.shape[1]), (self.most, columns.shape[1]), (self.most,)]
+        shapes = [(self.most, each.shape[1]) for each in (likelihood.rows, likelihood.columns)]
         if [each.shape for each in self.copies] != shapes:
             self.copies = tuple(map(np.empty, shapes))
-        law = Law(Likelihood(address, *self.copies[:2], *rest), None, self.copies[2])
+        law = Law(
+            likelihood._replace(rows=self.copies[0], columns=self.copies[1]), None, self.at_home
+        )
         if tune:
             self.typical = float(np.median(state.density[:: 1 + len(state.density) // 200]))
         effort = _Effort(

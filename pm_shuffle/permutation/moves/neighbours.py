@@ -8,7 +8,7 @@ from pm_shuffle.backend.elementary import exp
 from pm_shuffle.backend.jit import inline, kernel, lanewise, spliced
 from pm_shuffle.permutation.core.kernels import below, fill_uniforms, uniform
 from pm_shuffle.permutation.core.likelihood import Likelihood, score_pairs
-from pm_shuffle.permutation.core.scores import Scores, log_weight
+from pm_shuffle.permutation.core.scores import log_weight
 from pm_shuffle.permutation.moves.state import State, assign
 
 BATCH = 128  # proposals, which are scored and tested together in the processor's vector lanes
@@ -23,8 +23,8 @@ class Law(NamedTuple):
     """
 
     likelihood: Likelihood
-    prior: tuple[Scores, np.ndarray] | None  # with gamma
-    at_home: np.ndarray | None  # replaces the weight of a row with its own column
+    prior: Any  # the scores and gamma
+    at_home: Any  # an array, which replaces the weight of each row with its own column
 
 
 class Line(NamedTuple):

@@ -168,9 +168,9 @@ class Sweeper:
 
     def _cycles(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         self.cycler = self.cycler or Cycler(self.scores)
-        effort = self.rounds * min(self.repeats, 4), self._passes(), self.reach
-        swaps = self.cycler.sweep(target, *self._any_order(rng), *effort, tune)
-        self._count_swaps(target.state, *swaps, tune)
+        (order, edges), rounds = self._any_order(rng), self.rounds * min(self.repeats, 4)
+        swaps = self.cycler.sweep(target, order, edges, rounds, self._passes(), self.reach, tune)
+        self._count_swaps(target.state, swaps, tune)
 
     def _proposed(self, target: Target, rng: np.random.Generator, tune: bool) -> None:
         passes = (1 if self.looper.tabled else 2) * self.repeats
@@ -195,7 +195,7 @@ class Sweeper:
             self.reach,
             passes * self.repeats,
         )
-        self._count_swaps(state, *swaps, tune)
+        self._count_swaps(state, swaps, tune)
 
     def _any_order(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         return self.orders[int(rng.random() * len(self.orders))]
@@ -203,7 +203,8 @@ class Sweeper:
     def _passes(self) -> int:
         return round(_SWAPS / max(self.swap_acceptance, 0.25))
 
-    def _count_swaps(self, state: State, accepted: int, made: int, tune: bool) -> None:
+    def _count_swaps(self, state: State, swaps: tuple[int, int], tune: bool) -> None:
+        accepted, made = swaps
         state.tally[0] += accepted
         state.tally[1] += made
         if tune and made:
