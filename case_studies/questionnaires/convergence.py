@@ -59,10 +59,13 @@ def main():
     parser.add_argument("--rows", type=int, help="fewer than the data set's own")
     parser.add_argument("--sampler", choices=["pymc", "nutpie"], default="pymc")
     parser.add_argument("--seed", type=int, default=0, help="of the simulated data")
+    parser.add_argument("--draws", type=int, default=1000, help="of a chain, and of its tuning")
     arguments = parser.parse_args()
     short = {"n_rows": 300, "draws": 50, "tune": 50}
+    full = {"n_rows": arguments.rows, "seed": arguments.seed}
+    full |= {"draws": arguments.draws, "tune": arguments.draws}
     for name in arguments.data[: 1 if arguments.quick else None]:
-        options = short if arguments.quick else {"n_rows": arguments.rows, "seed": arguments.seed}
+        options = short if arguments.quick else full
         row = convergence(name, arguments.likelihood, nuts_sampler=arguments.sampler, **options)
         print_table(name, [row], digits=4)
 

@@ -257,7 +257,7 @@ class PermutationStep(BlockedStep):
         if self.standby:
             self.standby.is_awake = not alone
         for sweeper in self.chain.sweepers.values():
-            sweeper.set_rounds(ROUNDS_ALONE if alone else ROUNDS)
+            sweeper.rounds = ROUNDS_ALONE if alone else ROUNDS
         if compiled.continuous and compiled.objective:
             names &= names if alone else compiled.in_data | compiled.in_pairing_priors
             self.parameters = compiled.objective.over(names, point, jacobian=True)

@@ -68,7 +68,7 @@ def new_line(size: int) -> Line:
 
 
 @inline
-def fold(place: int, size: int) -> int:
+def fold(place: int, size: int) -> np.uint64:
     """A line has the even places of a run first, and then the odd ones."""
     return np.uint64((place >> 1) + (place & 1) * ((size + 1) >> 1))
 

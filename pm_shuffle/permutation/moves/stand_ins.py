@@ -137,9 +137,6 @@ class FalseLinkSweeper(Sweeper):
         self.scores, self.n, self.stand_ins = scores, len(known), _StandIns(pool)
         self.rows, self.known = np.flatnonzero(known > -np.inf).astype(np.int32), known
 
-    def set_rounds(self, rounds: int) -> None:
-        """One round redraws every row."""
-
     def forget(self) -> None:
         self.stand_ins.tuned = 0
 

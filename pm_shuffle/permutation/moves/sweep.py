@@ -82,9 +82,6 @@ class Sweeper:
         self.reach, self.swap_acceptance = float(min(sizes.max(), 64)), 0.5
         self.tuned, self.next_refresh = 0, 0
 
-    def set_rounds(self, rounds: int) -> None:
-        self.rounds = rounds
-
     def _default_moves(self) -> list[str]:
         scores, moves = self.scores, []
         if len(self.small):
