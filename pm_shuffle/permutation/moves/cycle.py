@@ -145,12 +145,8 @@ def flip_singly(stream: np.ndarray, law: Law, table: Table, size: int) -> int:
     for place in table.places[:size]:
         pick, is_home = below(stream, size - 1), table.held[place] == place
         other = np.uint32(pick + (pick >= place)) if is_home else table.held[place]
-        rows[0], rows[1], columns[0], columns[1] = (
-            table.holder[other],
-            table.holder[place],
-            place,
-            other,
-        )
+        rows[0], columns[0] = table.holder[other], place
+        rows[1], columns[1] = table.holder[place], other
         score_pairs(law.likelihood, rows, columns, found, 2)
         here = found[0] if is_home else law.at_home[place]
         there = law.at_home[other] if rows[1] == other else found[1]
@@ -176,8 +172,7 @@ def flip_all(
         count = min(width, size - first)
         for is_pooled in table.is_pooled[first : first + count]:
             head += is_pooled
-        accepted += _flip_batch(
-            stream, law, table, size, first, count, table.queue[head : tail + 1]
-        )
+        pool = table.queue[head : tail + 1]
+        accepted += _flip_batch(stream, law, table, size, first, count, pool)
         tail = _enqueue(table, first, first + count, tail)
     return head, tail, accepted

@@ -182,16 +182,9 @@ class Sweeper:
         law = neighbours.Law(likelihood, None if cancels else (scores, gamma), None)
         # More passes make up for a low acceptance, unless the prior leaves them no chance.
         passes = self._passes() if cancels or self.swap_acceptance >= 0.05 else 2
-        order, edges = self._any_order(rng)
-        swaps = neighbours.neighbour_swaps(
-            state,
-            law,
-            neighbours.new_line(len(order)),
-            order,
-            edges,
-            self.reach,
-            passes * self.repeats,
-        )
+        (order, edges), passes = self._any_order(rng), passes * self.repeats
+        line = neighbours.new_line(len(order))
+        swaps = neighbours.neighbour_swaps(state, law, line, order, edges, self.reach, passes)
         self._count_swaps(state, swaps, tune)
 
     def _any_order(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
