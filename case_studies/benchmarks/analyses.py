@@ -1,6 +1,5 @@
 """CPU seconds of each kind of analysis by `adjust` and `learn_structure`, small and large."""
 
-import argparse
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measuring import in_new_process, timed
+from measuring import in_new_process, option_parser, timed
 from report import print_table
 from shuffled_models import build
 
@@ -99,11 +98,7 @@ def seconds(make_call, case, sizes, seeds):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=3)
-    options, _ = parser.parse_known_args(argv)
+    options = option_parser(__doc__).parse_args(argv)
     seeds = range(options.seed, options.seed + (1 if options.quick else options.runs))
     sizes = [400] if options.quick else [10**3, 10**5]
     for name, make_call, cases in [

@@ -1,10 +1,22 @@
-"""CPU time and peak memory."""
+"""What the benchmarks share: their options, CPU time and peak memory."""
 
+import argparse
 import resource
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context, set_start_method
+
+
+def option_parser(description):
+    """Every script takes all of these, so that the one command can pass them on."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--large", action="store_true")
+    parser.add_argument("--seed", type=int, default=0, help="of the first data set")
+    parser.add_argument("--runs", type=int, default=3)
+    return parser
 
 
 def timed(function, *args, **kwargs):
@@ -16,6 +28,16 @@ def on_the_clock(function, *args, **kwargs):
     """Like `timed`, for a call that uses several cores."""
     start = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - start
+
+
+def timed_chain(sample, draws, **options):
+    """One chain under PyMC's own NUTS, and the CPU seconds of its draws after tuning."""
+    stamps = []
+    trace = sample(
+        draws, chains=1, nuts_sampler="pymc", quiet=True, compute_convergence_checks=False,
+        callback=lambda trace, draw: stamps.append(time.process_time()), **options,
+    )  # fmt: skip
+    return trace, stamps[-1] - stamps[-draws - 1]
 
 
 def peak_megabytes(who=resource.RUSAGE_SELF):

@@ -4,7 +4,6 @@ Every case runs in a new process, which has its own peak memory. With --peers, l
 WLSMV fit of the large data set is timed too.
 """
 
-import argparse
 import subprocess
 import sys
 import time
@@ -18,7 +17,7 @@ import pytensor.tensor as pt
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measuring import in_new_process, peak_megabytes, timed
+from measuring import in_new_process, option_parser, peak_megabytes, timed, timed_chain
 from questionnaires.designs import random_questionnaire, simulate
 from report import print_table
 
@@ -133,13 +132,10 @@ def beside_probit(seed):
         predictor = latent[:, graph.item_factor] * pm.HalfNormal("slope", 1.5, dims="item")
         predictor += pm.Normal("intercept", 0, 1.5, dims="item")
         pm.Bernoulli("y", pm.math.invprobit(predictor), observed=answers)
-    exact, stamps = pms.cca_model(answers, graph, likelihood="exact"), []
+    exact = pms.cca_model(answers, graph, likelihood="exact")
     for name, model in {"exact cca_model": exact, "plain probit": probit}.items():
-        idata = pm.sample(
-            1000, tune=500, chains=1, model=model, random_seed=seed, nuts_sampler="pymc",
-            quiet=True, callback=lambda trace, draw: stamps.append(time.process_time()),
-        )  # fmt: skip
-        rates = az.ess(idata, var_names=["slope"])["slope"].values / (stamps[-1] - stamps[-1001])
+        idata, seconds = timed_chain(pm.sample, 1000, tune=500, model=model, random_seed=seed)
+        rates = az.ess(idata, var_names=["slope"])["slope"].values / seconds
         rows.append({"seed": seed, "model": name, "mean": rates.mean(), "least": rates.min()})
     return rows
 
@@ -153,12 +149,7 @@ def lavaan_seconds(design, seed):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--peers", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=3)
-    options, _ = parser.parse_known_args(argv)
+    options = option_parser(__doc__).parse_args(argv)
     cases = [
         ("plain probit", "6 edges", [5_000]),
         ("exact", "6 edges", [500, 5_000, 50_000]),

@@ -5,7 +5,6 @@ or loads the compiled code. Peak memory is the whole process's, with the data. W
 lavaan runs on the same data; its time leaves out starting R and reading the file.
 """
 
-import argparse
 import io
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measuring import in_new_process, peak_megabytes, timed
+from measuring import in_new_process, option_parser, peak_megabytes, timed
 from questionnaires.designs import DESIGNS, random_questionnaire
 from questionnaires.lavaan_search import lavaan_search
 from questionnaires.measures import METHODS, errors
@@ -88,11 +87,7 @@ def uses(design, seed, n_rows):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--peers", action="store_true")
-    parser.add_argument("--seed", type=int, default=0, help="the seed of the first data set")
-    options, _ = parser.parse_known_args(argv)
+    options = option_parser(__doc__).parse_args(argv)
     seeds, peers = range(options.seed, options.seed + 10), ["lavaan"] * options.peers
     if options.quick:
         searches = [("6 edges", method, seeds[:1]) for method in ["posterior", *peers]]

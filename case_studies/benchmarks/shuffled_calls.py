@@ -4,10 +4,8 @@ With --large, also MCEM under each prior, pms.sample on a million rows, and both
 ten million.
 """
 
-import argparse
 import resource
 import sys
-import time
 import tracemalloc
 from functools import partial
 from itertools import product
@@ -20,7 +18,14 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from measuring import in_new_process, on_the_clock, peak_megabytes, timed
+from measuring import (
+    in_new_process,
+    on_the_clock,
+    option_parser,
+    peak_megabytes,
+    timed,
+    timed_chain,
+)
 from report import print_table
 from shuffled_models import build
 
@@ -56,23 +61,16 @@ def prior_costs(case, sizes, seed, with_mcem):
 
 def peer_costs(sizes, seed):
     """How PyMC alone grows. At 100,000 rows, postlink's linear fit is as long as 200 draws."""
-    rows, stamps = [], []
+    rows = []
     for n in sizes:
-        model = build("mixture", n, seed)
         known = build("pairing known", n, seed)
         gradient, point = known.compile_dlogp(), known.initial_point()
-        row = {
-            "rows": n,
-            "gradient with the pairing known, ms": 1e3
-            * np.median([timed(gradient, point)[1] for _ in range(21)]),
-        }
+        seconds = np.median([timed(gradient, point)[1] for _ in range(21)])
+        row = {"rows": n, "gradient with the pairing known, ms": 1e3 * seconds}
         if n <= 10**5:
-            pm.sample(
-                200, tune=500, chains=1, model=model, random_seed=seed, nuts_sampler="pymc",
-                initvals={"beta": model.truth}, quiet=True, compute_convergence_checks=False,
-                callback=lambda trace, draw: stamps.append(time.process_time()),
-            )  # fmt: skip
-            row["200 draws of the mixture, s"] = stamps[-1] - stamps[-201]
+            model = build("mixture", n, seed)
+            options = {"model": model, "random_seed": seed, "initvals": {"beta": model.truth}}
+            row["200 draws of the mixture, s"] = timed_chain(pm.sample, 200, tune=500, **options)[1]
         rows.append(row)
     return rows
 
@@ -158,11 +156,7 @@ def result_costs(n, draws, chains, seed):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--large", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    options, _ = parser.parse_known_args(argv)
+    options = option_parser(__doc__).parse_args(argv)
     seed, quick = options.seed, options.quick
     sizes = [800] if quick else [10**3, 10**5, 10**6]
     cases = PRIORS[: 1 if quick else None]

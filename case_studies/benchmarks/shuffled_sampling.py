@@ -1,11 +1,9 @@
 """Effective draws per CPU second after tuning, beside the peers, and set-up times."""
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import pymc as pm
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from measuring import option_parser, timed_chain
 from report import print_table
 from shuffled_models import build
 
@@ -30,14 +29,17 @@ BESIDE_MIXTURES = [("learned rate", "rate"), ("logistic", "beta"), ("R² 0.3", "
 
 def rates(sample, model, draws, seed, **options):
     """Effective draws per second of each parameter (a mean over entries), and of the count."""
-    stamps = []
     names = [each for each in ("beta", "sigma", "rate") if each in model.named_vars]
-    trace = sample(
-        draws, tune=min(draws, 500), chains=1, model=model, random_seed=seed, var_names=names,
-        nuts_sampler="pymc", quiet=True, compute_convergence_checks=False,
-        callback=lambda trace, draw: stamps.append(time.process_time()), **options,
-    )  # fmt: skip
-    seconds, stats = stamps[-1] - stamps[-draws - 1], trace["sample_stats"]
+    trace, seconds = timed_chain(
+        sample,
+        draws,
+        tune=min(draws, 500),
+        model=model,
+        random_seed=seed,
+        var_names=names,
+        **options,
+    )
+    stats = trace["sample_stats"]
     ess = {name: az.ess(trace, var_names=[name])[name].values for name in names}
     if "perm_mismatches" in stats:
         ess["count"] = az.ess(stats["perm_mismatches"].values.astype(float))
@@ -139,12 +141,9 @@ def set_up_times():
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=int, default=3)
+    parser = option_parser(__doc__)
     parser.add_argument("--main", action="store_true", help="only against the two main peers")
-    options, _ = parser.parse_known_args(argv)
+    options = parser.parse_args(argv)
     sizes, draws = ([400], 50) if options.quick else ([10**3, 10**4, 10**5], 4000)
     rows = comparisons(sizes, draws, options.seed, not options.main)
     for run in range(1, 1 if options.quick else options.runs):
